@@ -1,0 +1,190 @@
+//! kubeflow/spark-operator: SparkApplication and ScheduledSparkApplication.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::{Kind, Launcher, Object, Reading, Stage, Text};
+use crate::BadValue;
+use crate::pod::{Container, Template};
+use crate::spark::{Language, PodExtras, Settings, Side, Submission, Version};
+
+pub const APP_LABEL: &str = "sparkoperator.k8s.io/app-name";
+pub const CONNECT_LABEL: &str = "sparkoperator.k8s.io/connect-name";
+/// On each SparkApplication that a schedule creates.
+pub const SCHEDULE_LABEL: &str = "sparkoperator.k8s.io/scheduled-app-name";
+
+pub static APPLICATION: Kind = Kind {
+    launcher: Launcher::Kubeflow,
+    group: "sparkoperator.k8s.io",
+    version: "v1beta2",
+    kind: "SparkApplication",
+    plural: "sparkapplications",
+    read: read_application,
+};
+
+pub static SCHEDULE: Kind = Kind {
+    launcher: Launcher::KubeflowSchedule,
+    kind: "ScheduledSparkApplication",
+    plural: "scheduledsparkapplications",
+    read: read_schedule,
+    ..APPLICATION
+};
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Spec {
+    spark_version: Option<Text>,
+    main_application_file: Option<String>,
+    memory_overhead_factor: Option<Text>,
+    spark_conf: Option<BTreeMap<String, Text>>,
+    driver: Option<PodFields>,
+    executor: Option<PodFields>,
+    dynamic_allocation: Option<DynamicAllocation>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PodFields {
+    cores: Option<Text>,
+    core_request: Option<Text>,
+    core_limit: Option<Text>,
+    memory: Option<Text>,
+    memory_overhead: Option<Text>,
+    instances: Option<Text>,
+    gpu: Option<Gpu>,
+    template: Option<Template>,
+    sidecars: Option<Vec<Container>>,
+    init_containers: Option<Vec<Container>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Gpu {
+    name: String,
+    quantity: i64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct DynamicAllocation {
+    enabled: Option<bool>,
+    initial_executors: Option<Text>,
+    min_executors: Option<Text>,
+    max_executors: Option<Text>,
+    shuffle_tracking_enabled: Option<Text>,
+}
+
+/// Read apart from the sizes, so that an unsizable application is still seen to finish.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Lifecycle {
+    suspend: Option<bool>,
+    restart_policy: Option<RestartPolicy>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RestartPolicy {
+    r#type: String,
+    on_failure_retries: Option<i64>,
+    on_submission_failure_retries: Option<i64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    application_state: State,
+    execution_attempts: i64,
+    submission_attempts: i64,
+    schedule_state: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct State {
+    state: String,
+}
+
+#[derive(Default, Deserialize)]
+struct Schedule {
+    template: Option<Spec>,
+}
+
+fn read_application(object: &Object) -> Result<Reading, BadValue> {
+    Ok(Reading { stage: stage(object.spec()?, &object.status()?), submission: object.spec().map(submission) })
+}
+
+fn read_schedule(object: &Object) -> Result<Reading, BadValue> {
+    let idle = object.spec::<Lifecycle>()?.suspend == Some(true)
+        || object.status::<Status>()?.schedule_state == "FailedValidation";
+    Ok(Reading {
+        stage: if idle { Stage::Paused } else { Stage::Starting },
+        submission: object.spec::<Schedule>().map(|schedule| submission(schedule.template.unwrap_or_default())),
+    })
+}
+
+fn stage(lifecycle: Lifecycle, status: &Status) -> Stage {
+    let policy = lifecycle.restart_policy.unwrap_or_default();
+    let again = |attempts: i64, retries: Option<i64>| {
+        let retries_left = policy.r#type == "OnFailure" && retries.is_some_and(|retries| attempts <= retries);
+        if policy.r#type == "Always" || retries_left { Stage::Starting } else { Stage::Paused }
+    };
+    match status.application_state.state.as_str() {
+        "COMPLETED" | "FAILED" => Stage::Finished,
+        "SUSPENDING" => Stage::Paused,
+        _ if lifecycle.suspend == Some(true) => Stage::Paused,
+        "RUNNING" | "UNKNOWN" => Stage::Running,
+        "SUCCEEDING" => again(0, None),
+        "FAILING" => again(status.execution_attempts, policy.on_failure_retries),
+        "SUBMISSION_FAILED" => again(status.submission_attempts, policy.on_submission_failure_retries),
+        _ => Stage::Starting,
+    }
+}
+
+/// Settings are made in the order of the operator's `--conf` arguments, where the later of two wins.
+fn submission(spec: Spec) -> Submission {
+    let mut settings = Settings::default();
+    settings.version = Version::of(&spec.spark_version.unwrap_or_default().0);
+    let factor = spec.memory_overhead_factor.filter(|factor| !factor.0.is_empty());
+    settings.extend(factor.map(|factor| ("spark.kubernetes.memoryOverheadFactor", factor)));
+    settings.extend(spec.spark_conf.unwrap_or_default());
+    let driver = apply_fields(&mut settings, Side::Driver, spec.driver.unwrap_or_default());
+    let executor = apply_fields(&mut settings, Side::Executor, spec.executor.unwrap_or_default());
+    if let Some(dynamic) = spec.dynamic_allocation.filter(|dynamic| dynamic.enabled == Some(true)) {
+        let on = || Text("true".to_owned());
+        let fields = [
+            ("enabled", Some(on())),
+            ("initialExecutors", dynamic.initial_executors),
+            ("minExecutors", dynamic.min_executors),
+            ("maxExecutors", dynamic.max_executors),
+            ("shuffleTracking.enabled", dynamic.shuffle_tracking_enabled.or_else(|| Some(on()))),
+        ];
+        settings.extend(
+            fields.into_iter().filter_map(|(key, value)| Some((format!("spark.dynamicAllocation.{key}"), value?))),
+        );
+    }
+    let language = Language::of_main_file(&spec.main_application_file.unwrap_or_default());
+    Submission { settings, language, skips_spark_submit: false, driver, executor }
+}
+
+fn apply_fields(settings: &mut Settings, side: Side, pod: PodFields) -> PodExtras {
+    let role = side.name();
+    let container = pod.template.is_some().then(|| Text(format!("spark-kubernetes-{role}")));
+    let fields = [
+        (format!("spark.{role}.cores"), pod.cores),
+        (format!("spark.kubernetes.{role}.request.cores"), pod.core_request),
+        (format!("spark.kubernetes.{role}.limit.cores"), pod.core_limit),
+        (format!("spark.{role}.memory"), pod.memory),
+        (format!("spark.{role}.memoryOverhead"), pod.memory_overhead),
+        (format!("spark.{role}.instances"), pod.instances),
+        (format!("spark.kubernetes.{role}.podTemplateContainerName"), container),
+    ];
+    settings.extend(fields.into_iter().filter_map(|(key, value)| Some((key, value?))));
+    PodExtras {
+        template: pod.template.unwrap_or_default().spec,
+        sidecars: pod.sidecars.unwrap_or_default(),
+        init_containers: pod.init_containers.unwrap_or_default(),
+        device: pod.gpu.filter(|gpu| !gpu.name.is_empty() && gpu.quantity > 0).map(|gpu| (gpu.name, gpu.quantity)),
+    }
+}

@@ -1,0 +1,138 @@
+//! Bare spark-submit: its command line, and the settings that it leaves in the driver's ConfigMap.
+
+use crate::pod::{PodSpec, Template};
+use crate::spark::{Language, Settings, Submission, Version};
+use crate::{BadValue, Labels, excerpt, marks};
+
+pub const PROPERTIES_KEY: &str = "spark.properties";
+pub const TEMPLATE_KEY: &str = "podspec-configmap-key";
+
+/// The ConfigMaps in which a driver finds its settings and its executors' pod template.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SettingsSource {
+    pub properties: Box<str>,
+    pub executor_template: Option<Box<str>>,
+}
+
+impl SettingsSource {
+    pub fn of(driver: &PodSpec) -> Option<Self> {
+        let name = |volume| driver.config_map(volume).map(|name| excerpt(name, 253).into());
+        Some(Self { properties: name("spark-conf-volume-driver")?, executor_template: name("pod-template-volume") })
+    }
+}
+
+/// Stackable's name for the application, or else the one given to Spark.
+pub(super) fn given_name(labels: &Labels) -> Option<&str> {
+    let by_stackable = labels.get("app.kubernetes.io/name") == Some("spark-k8s");
+    labels.get("app.kubernetes.io/instance").filter(|_| by_stackable).or(labels.get(marks::SPARK_APP_NAME))
+}
+
+pub fn read_properties(text: &str, settings: &mut Settings) -> Result<(), BadValue> {
+    let pairs = java_properties::read(text.as_bytes());
+    // The parser's own message could quote a secret.
+    let pairs = pairs.map_err(|error| {
+        let line = error.line_number().map_or_else(String::new, |line| format!("line {line}"));
+        BadValue::new(PROPERTIES_KEY, line, "is not in Java's properties format")
+    })?;
+    settings.extend(pairs.into_iter().map(|(key, value)| (key, value.trim().to_owned())));
+    Ok(())
+}
+
+pub fn read_template(yaml: &str) -> Result<PodSpec, BadValue> {
+    serde_saphyr::from_str::<Template>(yaml).map(|template| template.spec).map_err(|error| {
+        let line = error.location().map_or_else(String::new, |at| format!("line {}", at.line()));
+        BadValue::new("pod template", line, "is not part of a pod in YAML")
+    })
+}
+
+/// From what a driver has mounted. `version` is its `spark-version` label.
+pub fn from_config_maps(
+    properties: &str,
+    executor_template: Option<&str>,
+    version: &str,
+) -> Result<Submission, BadValue> {
+    let mut submission = Submission { skips_spark_submit: true, ..Submission::default() };
+    submission.settings.version = Version::of(version);
+    read_properties(properties, &mut submission.settings)?;
+    submission.language = match submission.settings.raw("spark.kubernetes.resource.type") {
+        Some("python") => Language::Python,
+        Some("r") => Language::R,
+        _ => Language::Jvm,
+    };
+    submission.executor.template = executor_template.map(read_template).transpose()?.unwrap_or_default();
+    Ok(submission)
+}
+
+/// Options that beat `--conf`, with the key that each sets.
+const SIZING_OPTIONS: [(&str, &str); 6] = [
+    ("--driver-memory", "spark.driver.memory"),
+    ("--driver-cores", "spark.driver.cores"),
+    ("--executor-memory", "spark.executor.memory"),
+    ("--executor-cores", "spark.executor.cores"),
+    ("--num-executors", "spark.executor.instances"),
+    ("--name", "spark.app.name"),
+];
+const SWITCHES: [&str; 4] = ["--verbose", "-v", "--supervise", "--load-spark-defaults"];
+const OTHER_OPTIONS: [&str; 20] = [
+    "--master",
+    "--remote",
+    "--deploy-mode",
+    "--class",
+    "--jars",
+    "--packages",
+    "--exclude-packages",
+    "--repositories",
+    "--py-files",
+    "--files",
+    "--archives",
+    "--driver-java-options",
+    "--driver-library-path",
+    "--driver-class-path",
+    "--driver-default-class-path",
+    "--proxy-user",
+    "--principal",
+    "--keytab",
+    "--queue",
+    "--total-executor-cores",
+];
+
+/// From spark-submit's arguments. `read` gives the text of a properties file or pod template that they name.
+pub fn from_arguments(
+    arguments: &[String],
+    read: impl Fn(&str) -> Result<String, BadValue>,
+) -> Result<Submission, BadValue> {
+    let mut submission = Submission::default();
+    let (mut confs, mut options) = (Vec::new(), Vec::new());
+    let mut arguments = arguments.iter().map(String::as_str);
+    while let Some(argument) = arguments.next() {
+        if !argument.starts_with('-') {
+            // What follows the main file belongs to the application.
+            submission.language = Language::of_main_file(argument);
+            break;
+        }
+        if SWITCHES.contains(&argument) {
+            continue;
+        }
+        let joined = argument.split_once('=').filter(|_| argument.starts_with("--"));
+        let pair = joined.or_else(|| Some((argument, arguments.next()?)));
+        let (option, value) = pair.ok_or_else(|| BadValue::new("argument", argument, "needs a value"))?;
+        match (option, SIZING_OPTIONS.iter().find(|(known, _)| *known == option)) {
+            (_, Some((_, key))) => options.push((*key, value)),
+            ("--conf" | "-c", _) => {
+                confs.push(value.split_once('=').ok_or_else(|| BadValue::new(option, value, "is not key=value"))?)
+            }
+            ("--properties-file" | "--extra-properties-file", _) => {
+                read_properties(&read(value)?, &mut submission.settings)?
+            }
+            _ if OTHER_OPTIONS.contains(&option) => {}
+            _ => return Err(BadValue::new("argument", option, "is not an option of spark-submit")),
+        }
+    }
+    submission.settings.extend(confs.into_iter().chain(options));
+    for (role, extras) in [("driver", &mut submission.driver), ("executor", &mut submission.executor)] {
+        if let Some(file) = submission.settings.raw(&format!("spark.kubernetes.{role}.podTemplateFile")) {
+            extras.template = read_template(&read(file)?)?;
+        }
+    }
+    Ok(submission)
+}

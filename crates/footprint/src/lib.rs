@@ -1,0 +1,26 @@
+//! What an object costs.
+//!
+//! ```text
+//! Pod (protobuf) ─► pod rule ──────────────────────────► PodFacts   what it costs now, and whose it is
+//! SparkApplication ─► launcher ─► Spark's settings ─► Footprint   what its pods will cost
+//! ```
+//!
+//! Nothing here does I/O. Amounts are integers: millicores, bytes and counts.
+
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod error;
+mod facts;
+mod labels;
+pub mod launcher;
+pub mod marks;
+pub mod pod;
+pub mod quantity;
+mod resources;
+pub mod spark;
+
+pub use error::{BadValue, excerpt};
+pub use facts::{Phase, PodFacts, Role, Shape, Stamp, Uid};
+pub use labels::{Labels, Operator, Requirement, Selector};
+pub use resources::{Amount, Limits, Resource, Resources};
+pub use spark::{ExecutorCount, Footprint};

@@ -1,0 +1,27 @@
+//! The labels, annotations and gate that SparkQuota reads and writes on other people's objects.
+
+/// The scheduling gate that holds a pod.
+pub const GATE: &str = "sparkquota.io/admission";
+
+/// Stamped on a pod at its release: the quota that it stays charged to.
+pub const QUOTA: &str = "sparkquota.io/quota";
+/// Stamped on a driver, or on a client-mode executor: its application's floor.
+pub const FLOOR: &str = "sparkquota.io/floor";
+/// Stamped on a pod at its release: when, in seconds since 1970.
+pub const RELEASED: &str = "sparkquota.io/released";
+
+/// Set at admission: who submitted the application.
+pub const USER: &str = "sparkquota.io/user";
+/// Set by users: how many executors the application needs in order to start.
+pub const MIN_EXECUTORS: &str = "sparkquota.io/min-executors";
+
+/// On a namespace, while it has an enforcing quota.
+pub const ENFORCE_LABEL: &str = "sparkquota.io/enforce";
+/// On a namespace, beside the label: since when, in seconds since 1970.
+pub const ENFORCED_SINCE: &str = "sparkquota.io/enforced-since";
+
+/// Spark's own labels.
+pub const SPARK_ROLE: &str = "spark-role";
+pub const SPARK_APP_SELECTOR: &str = "spark-app-selector";
+pub const SPARK_APP_NAME: &str = "spark-app-name";
+pub const SPARK_VERSION: &str = "spark-version";

@@ -1,0 +1,285 @@
+//! Amounts of several resources at once, and ceilings on them.
+
+use std::fmt;
+use std::ops::{Add, AddAssign, Sub, SubAssign};
+use std::sync::Arc;
+
+use crate::quantity;
+
+/// Millicores, bytes or a count. Inputs are cut at 2^63 and counts at 2^32, so sums never come near 2^127 and
+/// subtracting undoes adding exactly.
+pub type Amount = i128;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Resource {
+    Cpu,
+    Memory,
+    Pods,
+    Other(Arc<str>),
+}
+
+impl Resource {
+    pub const BASIC: [Resource; 3] = [Resource::Cpu, Resource::Memory, Resource::Pods];
+
+    pub fn named(name: &str) -> Self {
+        match name {
+            "cpu" => Self::Cpu,
+            "memory" => Self::Memory,
+            "pods" => Self::Pods,
+            other => Self::Other(other.into()),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Memory => "memory",
+            Self::Pods => "pods",
+            Self::Other(name) => name,
+        }
+    }
+
+    pub fn is_bytes(&self) -> bool {
+        matches!(self.name(), "memory" | "ephemeral-storage") || self.is_hugepages()
+    }
+
+    pub fn is_hugepages(&self) -> bool {
+        self.name().starts_with("hugepages-")
+    }
+
+    /// CPU, memory, pods and devices: what jobs compete for, as opposed to scratch space.
+    pub fn is_compute(&self) -> bool {
+        !matches!(self, Self::Other(name) if !name.contains('/'))
+    }
+
+    /// How many of our integer units make one core, byte or piece.
+    pub fn scale(&self) -> Amount {
+        if *self == Self::Cpu { 1000 } else { 1 }
+    }
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// An amount of each resource; one that is not mentioned is 0. Allocates only for resources beyond the basic three.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Resources {
+    pub cpu: Amount,
+    pub memory: Amount,
+    pub pods: Amount,
+    /// Sorted and free of zeros, so that equal amounts compare equal.
+    other: Vec<(Resource, Amount)>,
+}
+
+impl Resources {
+    pub const ZERO: Self = Self { cpu: 0, memory: 0, pods: 0, other: Vec::new() };
+
+    #[inline]
+    pub fn get(&self, resource: &Resource) -> Amount {
+        match resource {
+            Resource::Cpu => self.cpu,
+            Resource::Memory => self.memory,
+            Resource::Pods => self.pods,
+            Resource::Other(_) => self.position(resource).map_or(0, |at| self.other[at].1),
+        }
+    }
+
+    pub fn set(&mut self, resource: &Resource, amount: Amount) {
+        match resource {
+            Resource::Cpu => self.cpu = amount,
+            Resource::Memory => self.memory = amount,
+            Resource::Pods => self.pods = amount,
+            Resource::Other(_) => match (self.position(resource), amount) {
+                (Ok(at), 0) => drop(self.other.remove(at)),
+                (Ok(at), _) => self.other[at].1 = amount,
+                (Err(_), 0) => {}
+                (Err(at), _) => self.other.insert(at, (resource.clone(), amount)),
+            },
+        }
+    }
+
+    fn position(&self, resource: &Resource) -> Result<usize, usize> {
+        self.other.binary_search_by(|(known, _)| known.cmp(resource))
+    }
+
+    /// The amounts that are not 0.
+    pub fn iter(&self) -> impl Iterator<Item = (&Resource, Amount)> {
+        let basic = [(&Resource::Cpu, self.cpu), (&Resource::Memory, self.memory), (&Resource::Pods, self.pods)];
+        basic.into_iter().filter(|(_, amount)| *amount != 0).chain(self.other.iter().map(|(name, n)| (name, *n)))
+    }
+
+    pub fn is_zero(&self) -> bool {
+        *self == Self::ZERO
+    }
+
+    #[inline]
+    fn merge(&mut self, rhs: &Self, combine: impl Fn(Amount, Amount) -> Amount) {
+        self.cpu = combine(self.cpu, rhs.cpu);
+        self.memory = combine(self.memory, rhs.memory);
+        self.pods = combine(self.pods, rhs.pods);
+        if self.other.is_empty() && rhs.other.is_empty() {
+            return;
+        }
+        let only_theirs = rhs.other.iter().filter(|(name, _)| self.position(name).is_err());
+        let only_theirs: Vec<_> = only_theirs.map(|(name, amount)| (name.clone(), combine(0, *amount))).collect();
+        for (name, amount) in &mut self.other {
+            *amount = combine(*amount, rhs.get(name));
+        }
+        self.other.extend(only_theirs);
+        self.other.retain(|(_, amount)| *amount != 0);
+        self.other.sort();
+    }
+
+    #[inline]
+    fn merged(&self, rhs: &Self, combine: impl Fn(Amount, Amount) -> Amount) -> Self {
+        let mut result = self.clone();
+        result.merge(rhs, combine);
+        result
+    }
+
+    pub fn max(&self, rhs: &Self) -> Self {
+        self.merged(rhs, Amount::max)
+    }
+
+    pub fn min(&self, rhs: &Self) -> Self {
+        self.merged(rhs, Amount::min)
+    }
+
+    /// By how much each amount is above `rhs`; never below 0.
+    pub fn beyond(&self, rhs: &Self) -> Self {
+        self.merged(rhs, |ours, theirs| ours.saturating_sub(theirs).max(0))
+    }
+
+    pub fn times(&self, count: impl Into<Amount>) -> Self {
+        let count = count.into();
+        self.merged(&Self::ZERO, |amount, _| amount.saturating_mul(count))
+    }
+
+    /// `cpu=3,memory=4Gi,pods=3`: the form stamped on pods.
+    pub fn to_list(&self) -> String {
+        let pairs: Vec<_> = self.iter().map(|(name, n)| format!("{name}={}", quantity::format(name, n))).collect();
+        pairs.join(",")
+    }
+
+    pub fn from_list(text: &str) -> Option<Self> {
+        let pair = |pair: &str| {
+            let (name, amount) = pair.split_once('=')?;
+            let resource = Resource::named(name);
+            quantity::parse(&resource, amount).ok().map(|amount| (resource, amount))
+        };
+        text.split_terminator(',').map(pair).collect()
+    }
+}
+
+impl FromIterator<(Resource, Amount)> for Resources {
+    fn from_iter<I: IntoIterator<Item = (Resource, Amount)>>(amounts: I) -> Self {
+        let mut all = Self::ZERO;
+        amounts.into_iter().for_each(|(resource, amount)| all.set(&resource, amount));
+        all
+    }
+}
+
+impl AddAssign<&Resources> for Resources {
+    #[inline]
+    fn add_assign(&mut self, rhs: &Self) {
+        self.merge(rhs, Amount::saturating_add);
+    }
+}
+
+impl SubAssign<&Resources> for Resources {
+    #[inline]
+    fn sub_assign(&mut self, rhs: &Self) {
+        self.merge(rhs, Amount::saturating_sub);
+    }
+}
+
+impl Add for &Resources {
+    type Output = Resources;
+    fn add(self, rhs: Self) -> Resources {
+        self.merged(rhs, Amount::saturating_add)
+    }
+}
+
+impl Sub for &Resources {
+    type Output = Resources;
+    fn sub(self, rhs: Self) -> Resources {
+        self.merged(rhs, Amount::saturating_sub)
+    }
+}
+
+/// A ceiling on some resources; one that is not mentioned is unlimited.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Limits(Vec<(Resource, Amount)>);
+
+impl Limits {
+    pub const NONE: Self = Self(Vec::new());
+
+    pub fn get(&self, resource: &Resource) -> Option<Amount> {
+        self.0.iter().find(|(known, _)| known == resource).map(|(_, amount)| *amount)
+    }
+
+    pub fn set(&mut self, resource: &Resource, amount: Amount) {
+        match self.0.binary_search_by(|(known, _)| known.cmp(resource)) {
+            Ok(at) => self.0[at].1 = amount,
+            Err(at) => self.0.insert(at, (resource.clone(), amount)),
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Resource, Amount)> {
+        self.0.iter().map(|(resource, amount)| (resource, *amount))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The same resources with other amounts.
+    pub fn map(&self, amount: impl Fn(&Resource, Amount) -> Amount) -> Self {
+        Self(self.iter().map(|(resource, limit)| (resource.clone(), amount(resource, limit))).collect())
+    }
+
+    /// What is left after `taken`; never below 0, so that asking for nothing always fits.
+    pub fn less(&self, taken: &Resources) -> Self {
+        self.map(|resource, limit| (limit - taken.get(resource)).max(0))
+    }
+
+    /// The lower of both ceilings in each resource.
+    pub fn tightest(mut self, other: &Self) -> Self {
+        for (resource, limit) in other.iter() {
+            self.set(resource, self.get(resource).map_or(limit, |ours| ours.min(limit)));
+        }
+        self
+    }
+
+    /// The first resource of which `need` wants more than there is.
+    #[inline]
+    pub fn lacks(&self, need: &Resources) -> Option<&Resource> {
+        self.0.iter().find(|(resource, limit)| need.get(resource) > *limit).map(|(resource, _)| resource)
+    }
+
+    #[inline]
+    pub fn fits(&self, need: &Resources) -> bool {
+        self.lacks(need).is_none()
+    }
+
+    /// How many of `size` fit; `None` if nothing limits it.
+    pub fn holds(&self, size: &Resources) -> Option<Amount> {
+        self.iter().filter_map(|(resource, limit)| limit.checked_div(size.get(resource))).min()
+    }
+
+    pub fn to_resources(&self) -> Resources {
+        self.0.iter().cloned().collect()
+    }
+}
+
+impl FromIterator<(Resource, Amount)> for Limits {
+    fn from_iter<I: IntoIterator<Item = (Resource, Amount)>>(amounts: I) -> Self {
+        let mut all = Self::NONE;
+        amounts.into_iter().for_each(|(resource, amount)| all.set(&resource, amount));
+        all.0.shrink_to_fit();
+        all
+    }
+}

@@ -1,0 +1,78 @@
+//! Settings that end a job without changing the size of its pods.
+
+use super::count::{INSTANCES, MAX, MIN};
+use super::settings::MIB;
+use super::{ExecutorCount, Settings};
+use crate::{BadValue, marks};
+
+/// spark-submit reads these counts as raw text, before any trimming or expansion.
+pub(super) fn check_as_spark_submit(settings: &Settings) -> Result<(), BadValue> {
+    let is_malformed = |key: &&str| settings.raw(key).is_some_and(|raw| raw.parse::<i32>().is_err());
+    match ["spark.driver.cores", "spark.executor.cores", INSTANCES].into_iter().find(is_malformed) {
+        Some(key) => Err(settings.bad(key, "is not a whole number")),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn check_labels(settings: &Settings) -> Result<(), BadValue> {
+    for role in ["driver", "executor"] {
+        for label in [marks::SPARK_ROLE, marks::SPARK_APP_SELECTOR] {
+            let key = format!("spark.kubernetes.{role}.label.{label}");
+            if settings.raw(&key).is_some() {
+                return Err(settings.bad(&key, "sets a label that Spark keeps for itself"));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// What the JVM or the SparkContext refuses once the driver pod runs.
+pub(super) fn at_startup(settings: &Settings, count: ExecutorCount) -> Vec<BadValue> {
+    let integer = |key: &str| settings.integer(key).ok().flatten();
+    let flag = |key: &str| settings.flag(key).ok().flatten();
+    let mut hazards = Vec::new();
+    let mut check = |fatal: bool, key: &str, problem: &str| hazards.extend(fatal.then(|| settings.bad(key, problem)));
+
+    const DRIVER_HEAP: &str = "spark.driver.memory";
+    const EXECUTOR_HEAP: &str = "spark.executor.memory";
+    let too_small = |key| settings.text(key).is_some_and(|heap| settings.bytes(&heap, 1).is_ok_and(|n| n < 450 * MIB));
+    let jvm_refuses =
+        |heap: String| !matches!(heap.trim_start_matches(|c: char| c.is_ascii_digit()), "" | "k" | "m" | "g" | "t");
+    check(
+        settings.text(DRIVER_HEAP).map(|heap| heap.to_ascii_lowercase()).is_some_and(jvm_refuses),
+        DRIVER_HEAP,
+        "goes to the JVM as -Xmx, which knows only the units k, m, g and t",
+    );
+    for key in [DRIVER_HEAP, EXECUTOR_HEAP] {
+        check(too_small(key), key, "is below the 450m that Spark needs; at start-up a bare number is read as bytes");
+    }
+    check(
+        count.max > 0 && integer("spark.task.cpus") > integer("spark.executor.cores").or(Some(1)),
+        "spark.task.cpus",
+        "is more than an executor's cores",
+    );
+    for name in settings.under("spark.driver.resource.").filter_map(|rest| rest.strip_suffix(".amount")) {
+        let key = format!("spark.driver.resource.{name}.amount");
+        let finders = [
+            &format!("spark.driver.resource.{name}.discoveryScript"),
+            "spark.driver.resourcesFile",
+            "spark.resources.discoveryPlugin",
+        ];
+        let unfindable = finders.iter().all(|key| settings.raw(key).is_none());
+        check(integer(&key) > Some(0) && unfindable, &key, "needs a discoveryScript beside it");
+    }
+    if count.dynamic {
+        const TRACKING: &str = "spark.dynamicAllocation.shuffleTracking.enabled";
+        let substitute = flag("spark.shuffle.service.enabled") == Some(true)
+            || flag("spark.storage.decommission.shuffleBlocks.enabled") == Some(true)
+            || settings.raw("spark.shuffle.sort.io.plugin.class").is_some();
+        check(count.max == 0, MAX, "must be at least 1");
+        check(integer(MIN).is_some_and(i32::is_negative), MIN, "is negative");
+        check(
+            flag(TRACKING) == Some(false) && !substitute,
+            TRACKING,
+            "leaves dynamic allocation no way to keep shuffle data",
+        );
+    }
+    hazards
+}

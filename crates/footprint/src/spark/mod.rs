@@ -1,0 +1,119 @@
+//! How Spark 3.5 to 4.3 sizes its pods from its settings.
+
+mod count;
+mod hazards;
+mod settings;
+mod sizing;
+
+pub use count::ExecutorCount;
+pub use settings::{Settings, Version};
+pub use sizing::{Part, PodEstimate};
+
+use crate::pod::{Container, PodSpec};
+use crate::{BadValue, Resources};
+
+/// Driver size, executor size and executor counts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Footprint {
+    pub driver: Resources,
+    pub executor: Resources,
+    pub count: ExecutorCount,
+}
+
+impl Footprint {
+    pub fn with_executors(&self, executors: u32) -> Resources {
+        &self.driver + &self.executor.times(executors)
+    }
+
+    /// The size before the driver runs.
+    pub fn initial_size(&self) -> Resources {
+        self.with_executors(self.count.initial)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Language {
+    #[default]
+    Jvm,
+    Python,
+    R,
+}
+
+impl Language {
+    /// spark-submit looks at the main file's ending alone.
+    pub fn of_main_file(file: &str) -> Self {
+        match file.rsplit_once('.') {
+            Some((_, "py")) => Self::Python,
+            Some((_, "R" | "r")) => Self::R,
+            _ => Self::Jvm,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Driver,
+    Executor,
+}
+
+impl Side {
+    /// As it is spelled in Spark's keys.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Driver => "driver",
+            Self::Executor => "executor",
+        }
+    }
+}
+
+/// What a launcher adds to one side's pod besides Spark's settings.
+#[derive(Clone, Debug, Default)]
+pub struct PodExtras {
+    pub template: PodSpec,
+    /// Added after Spark has built the pod.
+    pub sidecars: Vec<Container>,
+    pub init_containers: Vec<Container>,
+    /// A limit put on Spark's container afterwards, replacing one of the same name.
+    pub device: Option<(String, i64)>,
+}
+
+/// All that decides the size of an application's pods.
+#[derive(Clone, Debug, Default)]
+pub struct Submission {
+    pub settings: Settings,
+    pub language: Language,
+    /// The launcher calls Spark's builders itself, so spark-submit's stricter reading of some values is skipped.
+    pub skips_spark_submit: bool,
+    pub driver: PodExtras,
+    pub executor: PodExtras,
+}
+
+/// A footprint, with the setting behind each part.
+#[derive(Clone, Debug)]
+pub struct Estimate {
+    pub driver: PodEstimate,
+    pub executor: PodEstimate,
+    pub count: ExecutorCount,
+    /// Settings with which the pods are built as shown, and the driver then dies.
+    pub hazards: Vec<BadValue>,
+}
+
+impl Estimate {
+    pub fn footprint(&self) -> Footprint {
+        Footprint { driver: self.driver.total.clone(), executor: self.executor.total.clone(), count: self.count }
+    }
+}
+
+impl Submission {
+    /// Sizes the pods, or names the setting that Spark or the API server would refuse.
+    pub fn estimate(&self) -> Result<Estimate, BadValue> {
+        if !self.skips_spark_submit {
+            hazards::check_as_spark_submit(&self.settings)?;
+        }
+        hazards::check_labels(&self.settings)?;
+        let driver = sizing::pod(self, Side::Driver)?;
+        let executor = sizing::pod(self, Side::Executor)?;
+        let count = ExecutorCount::of(&self.settings)?;
+        Ok(Estimate { driver, executor, count, hazards: hazards::at_startup(&self.settings, count) })
+    }
+}
