@@ -72,7 +72,7 @@ impl Ledger {
         self.release(ask.pod, Some(stamp));
     }
 
-    fn is_urgent(desk: &Desk, claimant: Option<&Request>, request: &Request) -> bool {
+    pub(crate) fn is_urgent(desk: &Desk, claimant: Option<&Request>, request: &Request) -> bool {
         // A quota's smaller requests must not use up, for good, the guarantee that its own claimant waits for.
         let yields = |claimant: &Request| claimant.app != request.app && desk.within_guarantee(&claimant.cost);
         request.class == Class::Minimum || (desk.within_guarantee(&request.cost) && !claimant.is_some_and(yields))
@@ -173,7 +173,7 @@ impl Ledger {
 
     /// Where preemption is on, floors must leave room for every guarantee: a floor cannot be taken back.
     fn floor_obstacle(&self, desk: &Desk, floor: &Resources, kept: &Resources) -> Option<Obstacle> {
-        let limit = desk.node.preemption.is_on().then(|| self.tree.floor_limit(desk.quota.node))?;
+        let limit = desk.node.guarded.then(|| self.tree.floor_limit(desk.quota.node))?;
         Obstacle::lack(Reason::GuaranteedToOthers, desk.quota.node, floor, &(&desk.node.floors + kept), &limit)
     }
 
@@ -182,8 +182,7 @@ impl Ledger {
         if let Some(quota) = node.quota() {
             let desk = self.desk(quota);
             let claimant = self.claimant(&desk);
-            let floor_room =
-                node.preemption.is_on().then(|| self.tree.floor_limit(id).less(&(&node.floors + &walk.kept.floors)));
+            let floor_room = node.guarded.then(|| self.tree.floor_limit(id).less(&(&node.floors + &walk.kept.floors)));
             let may_start = |floor| walk.may_start && floor_room.as_ref().is_none_or(|room| room.fits(floor));
             let mut fitting = desk.candidates(claimant).filter(|request| walk.room.fits(&request.cost));
             let chosen = fitting.find(|request| {

@@ -91,10 +91,7 @@ impl Ledger {
         let concerned = self.quotas.iter().filter(|(_, quota)| !quota.queue.is_empty() || quota.first.is_some());
         for id in concerned.map(|(id, _)| id).collect::<Vec<QuotaId>>() {
             let desk = self.desk(id);
-            let mut in_line = desk.quota.queue.values().filter(|request| request.class != Class::Growth);
-            let first = in_line
-                .find(|request| self.lacks_only_room(&desk, request) && self.will_fit(&desk, request, &mut elders));
-            let first = first.map(|first| {
+            let first = self.first_in_line(&desk, &mut elders).map(|first| {
                 let since = desk.quota.first.filter(|(pod, _)| *pod == first.pod).map_or(self.now, |(_, since)| since);
                 (first, since, first.class == Class::Minimum || self.now - since >= PATIENCE)
             });
@@ -103,8 +100,9 @@ impl Ledger {
                 desk.quota.claim.filter(|claim| claim.preempts()).or(overdue.map(|first| Claim::Overdue(first.app)));
 
             let place = match (claim, overdue) {
-                (Some(claim), _) if claim.preempts() => Some((false, desk.quota.starvation.since(claim).unwrap_or(0))),
-                (_, Some(first)) if desk.node.room().fits(&first.cost) => Some((true, first.since)),
+                (Some(claim), _) if claim.preempts() => Some((0, desk.quota.starvation.since(claim).unwrap_or(0))),
+                (_, Some(first)) if !self.lacks_only_room(&desk, first) => Some((2, first.since)),
+                (_, Some(first)) if desk.node.room().fits(&first.cost) => Some((1, first.since)),
                 _ => None,
             };
             if let (Some(place), Some(claimants)) = (place, by_root.get_mut(&self.tree.root(desk.quota.node))) {
@@ -125,6 +123,19 @@ impl Ledger {
                 self.tree[root].claimants = claimants;
             }
         }
+    }
+
+    /// One that waits for a place under a count is first only if nobody lacks just room. Its claim keeps nothing until a
+    /// place frees, but must stand by then, or each place would go at once to a smaller application.
+    fn first_in_line<'a>(&self, desk: &Desk<'a>, elders: &mut Elders) -> Option<&'a Request> {
+        let in_line = desk.quota.queue.values().filter(|request| request.class != Class::Growth);
+        let lacks_a_place = |request: &&Request| {
+            desk.stop(request).is_none_or(|stop| {
+                matches!((stop.reason, stop.resource), (Reason::MaxRunningApps | Reason::PerUser, None))
+            })
+        };
+        let lacking_room = in_line.clone().filter(|request| self.lacks_only_room(desk, request));
+        lacking_room.chain(in_line.filter(lacks_a_place)).find(|request| self.will_fit(desk, request, elders))
     }
 
     /// Whether the request would fit once all but the long-running applications have ended. If not, keeping room for

@@ -184,9 +184,10 @@ impl Ledger {
             let Some((run, _)) = app.current(&self.pods) else { continue };
             let account = app.assess(&self.pods, Some(&self.quotas[id].rules));
             let mut has = &account.totals.committed() - &account.totals.leaving;
-            let spare = run.running.len().saturating_sub(account.minimum.max(1));
-            let allowed = |key: &PodKey| self.is_confirmed(*key) && !self.pods.is_spared(key.uid, self.now);
-            for pod in run.running.keys().rev().filter(allowed).take(spare) {
+            // A release that is still under way may be refused, so its pod cannot stand in for an evicted one.
+            let sure = || run.running.keys().filter(|key| self.is_confirmed(*key));
+            let spare = sure().count().saturating_sub(account.minimum.max(1));
+            for pod in sure().rev().filter(|key| !self.pods.is_spared(key.uid, self.now)).take(spare) {
                 let left = (&has - &self.pods[pod].shape.size).max(&account.floor);
                 victims.push(Victim { pod, quota: id, app: app_id, frees: &has - &left, app_has: has });
                 has = left;

@@ -63,6 +63,9 @@ pub(crate) struct Node {
     /// The most that its floors can reach once its neighbours' guarantees are set aside.
     pub floor_ceiling: Limits,
     pub preemption: Preemption,
+    /// Whether preemption is on in its parent, and whether it is on in any pool above.
+    protected: bool,
+    pub guarded: bool,
 
     pub guarantee: Resources,
     /// A guarantee that it names had to be cut to fit.
@@ -93,6 +96,8 @@ impl Node {
             children: Vec::new(),
             problem: None,
             preemption: Preemption::default(),
+            protected: false,
+            guarded: false,
             guarantee: Resources::ZERO,
             oversubscribed: false,
             fair: Limits::NONE,
@@ -123,7 +128,7 @@ impl Node {
 
     /// What its parent must be able to give it without evicting a driver.
     pub fn pledged(&self) -> Resources {
-        self.floors.max(&self.guarantee)
+        if self.protected { self.floors.max(&self.guarantee) } else { self.floors.clone() }
     }
 }
 
@@ -183,9 +188,7 @@ impl Tree {
     /// The most that the floors below `id` may reach while every guarantee can still be restored by eviction.
     pub fn floor_limit(&self, id: NodeId) -> Limits {
         let node = &self[id];
-        let Some(parent) = node.parent.filter(|parent| !self.stale && self[*parent].preemption.is_on()) else {
-            return node.own.hard.clone();
-        };
+        let Some(parent) = node.parent.filter(|_| !self.stale && node.guarded) else { return node.ceiling.clone() };
         let pledged = node.pledged();
         let left = self.floor_limit(parent).less(&(&self[parent].floors - &pledged));
         left.map(|resource, left| left.max(pledged.get(resource))).tightest(&node.own.hard)
@@ -294,9 +297,11 @@ impl Tree {
     }
 
     fn inherit(&mut self, id: NodeId) {
-        let parent = self[id].parent.map(|parent| (self[parent].ceiling.clone(), self[parent].preemption));
-        let (ceiling, preemption) = parent.unwrap_or_default();
+        let parent = self[id].parent.map(|parent| &self[parent]);
+        let (ceiling, preemption, guarded) =
+            parent.map(|parent| (parent.ceiling.clone(), parent.preemption, parent.guarded)).unwrap_or_default();
         let node = &mut self[id];
+        (node.protected, node.guarded) = (preemption.is_on(), guarded || preemption.is_on());
         node.ceiling = ceiling.tightest(&node.own.hard);
         node.preemption = match &node.member {
             Member::Pool(_, rules) => preemption.overridden_by(rules),
@@ -317,17 +322,14 @@ impl Tree {
     }
 
     fn bound_floors(&mut self, id: NodeId) {
-        if self[id].parent.is_none_or(|parent| !self[parent].preemption.is_on()) {
+        if self[id].parent.is_none() {
             self[id].floor_ceiling = self[id].ceiling.clone();
-        }
-        if !self[id].preemption.is_on() {
-            return;
         }
         let children = self[id].children.clone();
         let guaranteed = children.iter().fold(Resources::ZERO, |sum, child| &sum + &self[*child].guarantee);
         for child in children {
-            let left = self[id].floor_ceiling.less(&(&guaranteed - &self[child].guarantee));
-            self[child].floor_ceiling = left.tightest(&self[child].ceiling);
+            let set_aside = if self[child].protected { &guaranteed - &self[child].guarantee } else { Resources::ZERO };
+            self[child].floor_ceiling = self[id].floor_ceiling.less(&set_aside).tightest(&self[child].ceiling);
         }
     }
 }

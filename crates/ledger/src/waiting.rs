@@ -97,8 +97,9 @@ impl Ledger {
     fn obstacle(&self, id: QuotaId, desk: &Desk, request: &Request, more: &Resources) -> Option<Obstacle> {
         let level = desk.quota.node;
         let lack = |reason, taken: &Resources| Obstacle::lack(reason, level, &request.cost, taken, &desk.node.own.hard);
-        let is_claimant = self.claimant(desk).is_some_and(|claimant| claimant.app == request.app);
-        let mut kept = match desk.within_guarantee(&request.cost) {
+        let claimant = self.claimant(desk);
+        let is_claimant = claimant.is_some_and(|claimant| claimant.app == request.app);
+        let mut kept = match Self::is_urgent(desk, claimant, request) {
             true => Kept::default(),
             false => self.weigh_claims(self.tree.root(level), Some(if is_claimant { id } else { QuotaId::MAX })).0,
         };
@@ -106,7 +107,7 @@ impl Ledger {
         let claimed = || {
             let promised =
                 desk.quota.queue.values().take_while(|ahead| ahead.class == Class::Minimum && ahead.app != request.app);
-            let ahead = promised.chain(self.claimant(desk).filter(|_| !is_claimant && request.class != Class::Minimum));
+            let ahead = promised.chain(claimant.filter(|_| !is_claimant && request.class != Class::Minimum));
             ahead
                 .filter(|ahead| desk.stop(ahead).is_none())
                 .fold(desk.committed.clone(), |sum, ahead| &sum + &ahead.cost)
