@@ -119,7 +119,8 @@ impl App {
             _ if self.is_other_pods() => {}
             Some(rules) => self.assess_enforced(pods, rules, &mut account),
             None => {
-                let is_live = self.stage().is_some_and(Stage::is_live) || self.current(pods).is_some();
+                let has_pods = self.current(pods).is_some() || self.runs.iter().any(Run::runs_alone);
+                let is_live = has_pods || self.stage().is_some_and(Stage::is_live);
                 account.totals.running_apps = is_live.into();
                 account.floor = self.declared_size();
                 account.errand = (any_held && !self.refused).then_some(Errand::ReleaseAll);
@@ -141,10 +142,7 @@ impl App {
         let current = self.current(pods).map(|(run, driver)| (run, driver.map(|key| (key, &pods[key]))));
         let started = match current {
             Some((_, Some((_, driver)))) => driver.state != State::Held,
-            Some((_, None)) => {
-                self.runs.iter().any(|run| run.drivers.is_empty() && run.running.len() + run.services().len() > 0)
-            }
-            None => false,
+            _ => self.runs.iter().any(Run::runs_alone),
         };
 
         match current {

@@ -108,6 +108,12 @@ impl Run {
         self.rest.as_ref().map_or(&EMPTY, |rest| &rest.services)
     }
 
+    /// It has released pods and no driver: a client's, or those that a deleted driver has left for a moment. Only a
+    /// lookup could tell which, so both count as running, and every process reports the same.
+    pub fn runs_alone(&self) -> bool {
+        self.drivers.is_empty() && self.running.len() + self.services().len() > 0
+    }
+
     /// Released pods first.
     pub fn keys(&self) -> impl Iterator<Item = PodKey> {
         let groups = [&self.running, self.services(), self.leaving(), self.held()];
@@ -221,7 +227,10 @@ impl App {
         if let Some((run, key)) = unfinished.min_by_key(|(_, key)| (pods[*key].state == State::Held, pods[*key].age)) {
             return Some((run, Some(key)));
         }
-        let driverless = |run: &&Run| run.drivers.is_empty() && !matches!(run.owner_alive, Lookup::Known(false));
+        let driverless = |run: &&Run| {
+            (run.runs_alone() || (run.drivers.is_empty() && run.held().len() > 0))
+                && !matches!(run.owner_alive, Lookup::Known(false))
+        };
         let newest_executor = |run: &&Run| run.running.pods.last().max(run.held().pods.last()).copied();
         self.runs.iter().filter(driverless).max_by_key(newest_executor).map(|run| (run, None))
     }

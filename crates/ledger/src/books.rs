@@ -232,6 +232,10 @@ impl Ledger {
         let fair = queued.filter(|(_, quota)| quota.rules.fair);
         let apps: Vec<_> = fair.flat_map(|(_, quota)| quota.queue.keys().map(|rank| rank.app)).collect();
         apps.into_iter().for_each(|id| self.edit_app(id, |_, _| {}));
+        // The roots have forgotten their claimants, and the next release must not take the room kept for them.
+        if self.quotas.iter().any(|(_, quota)| quota.claim.is_some()) {
+            self.review_claims();
+        }
     }
 
     pub(crate) fn run_errands(&mut self) {

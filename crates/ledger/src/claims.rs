@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use sparkquota_footprint::{Limits, Resources};
+use sparkquota_footprint::Limits;
 
 use crate::admission::Kept;
 use crate::queue::{Class, Desk, Request};
 use crate::tree::NodeId;
-use crate::{AppId, Ledger, Millis, QuotaId, Reason};
+use crate::{AppId, Ledger, Millis, QuotaId, Reason, Totals};
 
 /// How long an application may be overtaken while it is first in line.
 const PATIENCE: Millis = 60_000;
@@ -32,12 +32,12 @@ impl Claim {
     }
 }
 
-/// For each level, what the applications that started before some time have committed. Built when first needed.
+/// For each level, the totals of the applications that started before some time. Built when first needed.
 #[derive(Default)]
-struct Elders(HashMap<NodeId, Vec<(Millis, Resources)>>);
+struct Elders(HashMap<NodeId, Vec<(Millis, Totals)>>);
 
 impl Elders {
-    fn committed(&mut self, ledger: &Ledger, level: NodeId, started_before: Millis) -> Resources {
+    fn totals(&mut self, ledger: &Ledger, level: NodeId, started_before: Millis) -> Totals {
         let sums = self.0.entry(level).or_insert_with(|| {
             let quotas = ledger.tree.subtree(level).into_iter().filter_map(|id| ledger.tree[id].quota());
             let mut apps = Vec::new();
@@ -45,18 +45,15 @@ impl Elders {
                 for app in quota.apps.iter().map(|id| &ledger.apps[*id]) {
                     let Some(lead) = app.lead(&ledger.pods).map(|key| &ledger.pods[key]) else { continue };
                     if lead.charged_since() < ledger.now - LASTING {
-                        apps.push((
-                            lead.charged_since(),
-                            app.assess(&ledger.pods, Some(&quota.rules)).totals.committed(),
-                        ));
+                        apps.push((lead.charged_since(), app.assess(&ledger.pods, Some(&quota.rules)).totals));
                     }
                 }
             }
             apps.sort_by_key(|(since, _)| *since);
-            let mut sum = Resources::ZERO;
-            for (_, committed) in &mut apps {
-                sum += committed;
-                committed.clone_from(&sum);
+            let mut sum = Totals::default();
+            for (_, totals) in &mut apps {
+                sum.add(totals);
+                totals.clone_from(&sum);
             }
             apps
         });
@@ -81,8 +78,12 @@ impl Ledger {
 
     /// An application that a count or a cap stops has no use for kept room.
     pub(crate) fn lacks_only_room(&self, desk: &Desk, request: &Request) -> bool {
-        let counts_allow = || self.tree.path(desk.quota.node).all(|level| self.tree[level].may_start_an_app(0));
-        desk.stop(request).is_none() && (request.class != Class::Start || counts_allow())
+        desk.stop(request).is_none() && self.counts_allow(desk, request)
+    }
+
+    fn counts_allow(&self, desk: &Desk, request: &Request) -> bool {
+        request.class != Class::Start
+            || self.tree.path(desk.quota.node).all(|level| self.tree[level].may_start_an_app(0))
     }
 
     pub(crate) fn review_claims(&mut self) {
@@ -125,16 +126,20 @@ impl Ledger {
         }
     }
 
-    /// One that waits for a place under a count is first only if nobody lacks just room. Its claim keeps nothing until a
-    /// place frees, but must stand by then, or each place would go at once to a smaller application.
+    /// A claim keeps no room while a count or the driver cap stops its request. It must stand all the same, or each place
+    /// that frees would go at once to a smaller application. One that waits for a count comes after all the others.
     fn first_in_line<'a>(&self, desk: &Desk<'a>, elders: &mut Elders) -> Option<&'a Request> {
         let in_line = desk.quota.queue.values().filter(|request| request.class != Class::Growth);
         let lacks_a_place = |request: &&Request| {
             desk.stop(request).is_none_or(|stop| {
-                matches!((stop.reason, stop.resource), (Reason::MaxRunningApps | Reason::PerUser, None))
+                matches!(
+                    (stop.reason, stop.resource),
+                    (Reason::MaxRunningApps | Reason::PerUser, None) | (Reason::DriverCap, _)
+                )
             })
         };
-        let lacking_room = in_line.clone().filter(|request| self.lacks_only_room(desk, request));
+        let lacking_room =
+            in_line.clone().filter(|request| desk.passes_but_for_the_cap(request) && self.counts_allow(desk, request));
         lacking_room.chain(in_line.filter(lacks_a_place)).find(|request| self.will_fit(desk, request, elders))
     }
 
@@ -142,7 +147,11 @@ impl Ledger {
     /// it would idle that room for good. The longer it has waited, the longer an application must have run to count.
     fn will_fit(&self, desk: &Desk, request: &Request, elders: &mut Elders) -> bool {
         let before = self.now - LASTING.max((self.now - request.since) / 2);
-        let mut fits = |level, limits: &Limits| limits.less(&elders.committed(self, level, before)).fits(&request.cost);
+        if desk.over_driver_cap(request, &elders.totals(self, desk.quota.node, before).drivers).is_some() {
+            return false;
+        }
+        let mut fits =
+            |level, limits: &Limits| limits.less(&elders.totals(self, level, before).committed()).fits(&request.cost);
         let obstacle = self.pool_obstacle(desk, request, &Kept::default());
         let floors_in_the_way = obstacle.is_some_and(|obstacle| obstacle.reason == Reason::GuaranteedToOthers);
         self.tree.path(desk.quota.node).all(|level| fits(level, &self.tree[level].own.hard))

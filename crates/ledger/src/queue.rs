@@ -52,9 +52,9 @@ pub(crate) struct Request {
 }
 
 #[derive(Default)]
-struct UserTotals {
-    committed: Resources,
-    running_apps: i64,
+pub(crate) struct UserTotals {
+    pub committed: Resources,
+    pub running_apps: i64,
 }
 
 pub(crate) struct Quota {
@@ -179,7 +179,11 @@ pub(crate) struct Desk<'a> {
     pub drivers: Resources,
     /// Applications that will start before the one asked about.
     pub apps_ahead: i64,
+    /// Those of them that are the same user's.
+    pub user_ahead: UserTotals,
     driver_cap: Limits,
+    /// The overdue request for which room under the driver cap is kept.
+    next_driver: Option<&'a Request>,
     /// The resources that a pool above it limits.
     pub shared: &'a Limits,
 }
@@ -197,7 +201,12 @@ impl Ledger {
         });
         let shared = node.parent.and_then(|parent| self.tree.nodes.get(parent)).map_or(&UNSHARED, |pool| &pool.ceiling);
         let (committed, drivers) = (node.totals.committed(), node.totals.drivers.clone());
-        Desk { quota, node, committed, drivers, apps_ahead: 0, driver_cap, shared }
+        let user_ahead = UserTotals::default();
+        let desk =
+            Desk { quota, node, committed, drivers, apps_ahead: 0, user_ahead, driver_cap, next_driver: None, shared };
+        let Some(Claim::Overdue(app)) = quota.claim else { return desk };
+        let overdue = self.apps.get(app).and_then(|app| quota.queue.get(&app.rank?));
+        Desk { next_driver: overdue.filter(|request| desk.passes_but_for_the_cap(request)), ..desk }
     }
 }
 
@@ -225,22 +234,38 @@ impl<'a> Desk<'a> {
                 return count(Reason::MaxRunningApps, self.node.own.max_running_apps);
             }
             let max_apps = rules.per_user.max_running_apps.filter(|_| request.user.is_some());
-            if max_apps.is_some_and(|max| user.map_or(0, |user| user.running_apps) >= max.into()) {
+            let running = user.map_or(0, |user| user.running_apps) + self.user_ahead.running_apps;
+            if max_apps.is_some_and(|max| running >= max.into()) {
                 return count(Reason::PerUser, max_apps);
             }
         }
         let lack = |reason, need, taken, limits| Obstacle::lack(reason, level, need, taken, limits);
+        let of_user = user.map_or(&request.held_by_app, |user| &user.committed) + &self.user_ahead.committed;
         lack(Reason::PerApp, cost, &request.held_by_app, &rules.per_app)
-            .or_else(|| {
-                lack(Reason::PerUser, cost, user.map_or(&request.held_by_app, |user| &user.committed), per_user)
-            })
+            .or_else(|| lack(Reason::PerUser, cost, &of_user, per_user))
             .or_else(|| match request.class {
-                Class::Start if !self.drivers.is_zero() => {
-                    lack(Reason::DriverCap, &request.driver, &self.drivers, &self.driver_cap)
+                Class::Start => {
+                    let next = self.next_driver.filter(|next| {
+                        next.app != request.app && (self.within_guarantee(&next.cost) || !self.within_guarantee(cost))
+                    });
+                    self.over_driver_cap(
+                        request,
+                        &next.map_or_else(|| self.drivers.clone(), |next| &self.drivers + &next.driver),
+                    )
                 }
                 Class::Minimum => lack(Reason::ExecutorTooLarge, cost, &self.drivers, &self.node.ceiling),
                 _ => None,
             })
+    }
+
+    /// The first driver may always start.
+    pub fn over_driver_cap(&self, request: &Request, drivers: &Resources) -> Option<Obstacle> {
+        Obstacle::lack(Reason::DriverCap, self.quota.node, &request.driver, drivers, &self.driver_cap)
+            .filter(|_| !drivers.is_zero())
+    }
+
+    pub fn passes_but_for_the_cap(&self, request: &Request) -> bool {
+        self.stop(request).is_none_or(|stop| stop.reason == Reason::DriverCap)
     }
 
     /// Whether the quota would be within `entitlement` in every shared resource after `cost` more.

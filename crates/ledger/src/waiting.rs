@@ -128,6 +128,7 @@ impl Ledger {
         let Obstacle { reason, need, free, limit, .. } = obstacle;
         let level = self.tree[obstacle.level].member.to_string();
         let user = request.user.as_deref().unwrap_or_default();
+        let applications = if limit == 1 { "application" } else { "applications" };
         let message = match (&obstacle.resource, reason) {
             (Some(resource), _) => {
                 let [need_text, free, limit] = [need, free, limit].map(|amount| abbreviate(resource, amount));
@@ -170,10 +171,10 @@ impl Ledger {
                 }
             }
             (None, Reason::MaxRunningApps) => {
-                format!("{level} runs at most {limit} applications at once (maxRunningApps).")
+                format!("{level} runs at most {limit} {applications} at once (maxRunningApps).")
             }
             (None, Reason::PerUser) => {
-                format!("user {user:?} may run at most {limit} applications at once in {level} (perUser).")
+                format!("user {user:?} may run at most {limit} {applications} at once in {level} (perUser).")
             }
             (None, Reason::BudgetSpent) => {
                 let next =
@@ -231,6 +232,10 @@ impl Ledger {
                 ahead += &coming.cost;
                 desk.drivers += &coming.driver;
                 desk.apps_ahead += 1;
+                if request.user.is_some() && coming.user == request.user {
+                    desk.user_ahead.committed += &coming.cost;
+                    desk.user_ahead.running_apps += 1;
+                }
             }
         }
         desk.committed += &ahead;

@@ -2,6 +2,13 @@
 
 mod cluster;
 mod hard_cases;
+mod holding;
+mod metering;
+mod notices;
+mod observing;
+mod ordering;
+mod pools;
+mod preemption;
 mod promises;
 mod recount;
 mod seeds;

@@ -144,7 +144,9 @@ impl Cluster {
             Reason::DriverCap => {
                 let drivers = sum(&path[0].jobs, driver);
                 let cap = rules.sharing.hard.map(|_, hard| hard * i128::from(rules.max_driver_percent) / 100);
-                !drivers.is_zero() && (path.len() > 1 || !cap.less(&drivers).fits(&job.app.footprint.driver))
+                let is_overdue = |other: &&Job| other.app.name != job.app.name && self.now - other.submitted >= 60_000;
+                path[0].jobs.iter().filter(|other| !other.is_started()).any(is_overdue)
+                    || (!drivers.is_zero() && (path.len() > 1 || !cap.less(&drivers).fits(&job.app.footprint.driver)))
             }
             Reason::ExecutorTooLarge => {
                 path.iter().any(|step| !step.sharing.hard.less(&sum(&step.jobs, driver)).fits(cost))

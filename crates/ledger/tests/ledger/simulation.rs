@@ -247,10 +247,11 @@ fn an_endless_run_of_small_jobs_starves_no_large_one() {
     for_each_seed(60, |mut rng| {
         let (capacity, pooled) = (rng.u32(8..14), rng.bool());
         let counted = one_in(&mut rng, 3).then(|| rng.u32(2..4));
+        let driver_percent = [30, 50, 100][rng.usize(0..3)];
         let limit = |level: Level| level.cpu(capacity).sharing(|sharing| sharing.max_running_apps = counted);
         let mut cluster = match pooled {
             true => Cluster::new().with(limit(pool("p"))).with(member("a", "p")).with(member("b", "p")),
-            false => Cluster::new().with(limit(quota("a").enforcing().driver_percent(100))),
+            false => Cluster::new().with(limit(quota("a").enforcing().driver_percent(driver_percent))),
         };
         (cluster.rng, cluster.audited) = (rng.fork(), true);
         let small_jobs = if pooled { "b" } else { "a" };
@@ -260,7 +261,7 @@ fn an_endless_run_of_small_jobs_starves_no_large_one() {
                 cluster.create(small.lasting(rng.i64(15..60)));
             }
             if step == 3 {
-                cluster.create(app("large").of("a").floor(capacity - 1));
+                cluster.create(app("large").of("a").driver_cpu(2).executor_cpu(capacity - 3));
             }
             cluster.advance(5000);
             if step >= 3 && cluster.job("large").is_started() {
