@@ -74,7 +74,10 @@ impl Ledger {
 
     pub(crate) fn is_urgent(desk: &Desk, claimant: Option<&Request>, request: &Request) -> bool {
         // A quota's smaller requests must not use up, for good, the guarantee that its own claimant waits for.
-        let yields = |claimant: &Request| claimant.app != request.app && desk.within_guarantee(&claimant.cost);
+        // Nor may an evicted executor's replacement take back the room that was freed for its neighbour.
+        let is_evicting = matches!(desk.quota.claim, Some(Claim::BelowAppShare(_)));
+        let yields =
+            |claimant: &Request| claimant.app != request.app && (is_evicting || desk.within_guarantee(&claimant.cost));
         request.class == Class::Minimum || (desk.within_guarantee(&request.cost) && !claimant.is_some_and(yields))
     }
 

@@ -128,7 +128,7 @@ impl Node {
 
     /// What its parent must be able to give it without evicting a driver.
     pub fn pledged(&self) -> Resources {
-        if self.protected { self.floors.max(&self.guarantee) } else { self.floors.clone() }
+        if self.protected { self.floors.max(&self.guarantee) } else { self.totals.pinned.clone() }
     }
 }
 
@@ -191,7 +191,10 @@ impl Tree {
         let Some(parent) = node.parent.filter(|_| !self.stale && node.guarded) else { return node.ceiling.clone() };
         let pledged = node.pledged();
         let left = self.floor_limit(parent).less(&(&self[parent].floors - &pledged));
-        left.map(|resource, left| left.max(pledged.get(resource))).tightest(&node.own.hard)
+        // No room was set aside higher up for a guarantee below a pool that has turned preemption off.
+        let is_set_aside = self.path(id).all(|level| self[level].protected || !self[level].guarded);
+        let least = if is_set_aside { &pledged } else { &node.totals.pinned };
+        left.map(|resource, left| left.max(least.get(resource))).tightest(&node.own.hard)
     }
 
     pub fn put_pool(&mut self, name: String, rules: Option<PoolRules>) {

@@ -36,6 +36,31 @@ pub enum Reason {
 }
 
 impl Reason {
+    const ALL: [Self; 13] = [
+        Self::QuotaFull,
+        Self::PoolFull,
+        Self::Claimed,
+        Self::GuaranteedToOthers,
+        Self::NeverFits,
+        Self::ExecutorTooLarge,
+        Self::MaxRunningApps,
+        Self::DriverCap,
+        Self::PerApp,
+        Self::PerUser,
+        Self::BudgetSpent,
+        Self::Sizing,
+        Self::ReleaseRefused,
+    ];
+
+    /// As a status spells it.
+    pub fn name(self) -> String {
+        format!("{self:?}")
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|reason| reason.name() == name)
+    }
+
     /// Waiting alone is unlikely to end it.
     pub fn needs_attention(self) -> bool {
         matches!(self, Self::NeverFits | Self::ExecutorTooLarge | Self::ReleaseRefused)

@@ -122,6 +122,16 @@ fn floors_in_a_pool_without_preemption_still_leave_room_for_guarantees_above_it(
 }
 
 #[test]
+fn no_room_is_set_aside_for_a_guarantee_that_a_pool_without_preemption_cuts_off() {
+    let root = pool("p").cpu(10).policy(Policy::Guarantee);
+    let mut cluster = teams(root, member("a", "calm"), member("b", "inner").guaranteed(8));
+    cluster.put(pool("calm").under("p").policy(Policy::Never));
+    cluster.put(pool("inner").under("calm").policy(Policy::Guarantee));
+    cluster.submit(app("job").of("a").floor(4));
+    assert_eq!(cluster.started(), ["job"]);
+}
+
+#[test]
 fn a_floor_larger_than_the_unguaranteed_room_starts_only_where_preemption_is_off() {
     let mut cluster = guaranteed_five_each(pool("p").cpu(10).policy(Policy::Guarantee));
     cluster.submit(app("six").of("a").floor(6));

@@ -94,6 +94,17 @@ fn the_applications_of_a_fair_quota_take_their_share_from_each_other() {
 }
 
 #[test]
+fn a_replacement_within_the_guarantee_does_not_take_back_the_room_freed_for_its_neighbour() {
+    let mut cluster = Cluster::new().with(pool("p").cpu(11).policy(Policy::FairShare));
+    cluster = cluster.with(member("etl", "p").guaranteed(7).fair()).with(member("other", "p").guaranteed(4));
+    cluster.submit(app("beside").of("other").floor(3));
+    cluster.submit(app("first").executor_cpu(2).executors(3));
+    cluster.submit(app("second").floor(3));
+    cluster.run(400);
+    assert_eq!((cluster.executors(["first", "second"]), cluster.evictions.len()), ([2, 1], 1));
+}
+
+#[test]
 fn nothing_is_evicted_unless_the_claimant_will_then_fit() {
     let mut cluster = Cluster::new().with(pool("p").cpu(10)).with(member("a", "p"));
     cluster.submit(app("borrower").of("a").executors(9).at_least(7));

@@ -155,7 +155,9 @@ impl Cluster {
             Reason::GuaranteedToOthers => !job.is_started() && preempts(namespace),
             Reason::Claimed => path.last().unwrap().jobs.iter().any(|other| {
                 let is_owed = other.is_started() && other.running() < other.minimum as usize;
-                let may_claim = |since: i64| is_owed || preempts(&other.app.namespace) || self.now - since >= 60_000;
+                // A claim made under the policy before an edit stands until the next review.
+                let may_preempt = preempts(&other.app.namespace) || self.now - self.edited <= 4000;
+                let may_claim = |since: i64| is_owed || may_preempt || self.now - since >= 60_000;
                 other.app.name != job.app.name && other.next_held().is_some_and(|pod| may_claim(pod.created * 1000))
             }),
             Reason::BudgetSpent | Reason::Sizing | Reason::ReleaseRefused => false,
