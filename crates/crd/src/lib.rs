@@ -1,1 +1,41 @@
+//! The API types of `sparkquota.io/v1alpha1`. `crds/` and the API reference are generated from them.
+//!
+//! ```text
+//! SparkQuotaPool ─┬─ SparkQuotaPool ─── SparkQuota
+//!                 └─ SparkQuota                      SparkQuota (in no pool)
+//! ```
 
+#![allow(clippy::duplicated_attributes, reason = "it takes the printer columns' types for repeats")]
+
+mod pool;
+mod quota;
+mod status;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+pub use pool::*;
+pub use quota::*;
+pub use status::*;
+
+/// Amounts by resource, as users write them.
+pub type Amounts = BTreeMap<String, Amount>;
+
+/// A Kubernetes quantity. It has no type in the schema, because int-or-string would refuse `cpu: 0.5`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Amount(pub serde_json::Value);
+
+impl JsonSchema for Amount {
+    fn schema_name() -> Cow<'static, str> {
+        "Amount".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        // Without `nullable` the API server would drop `cpu:` with no value, and the limit with it.
+        json_schema!({"x-kubernetes-preserve-unknown-fields": true, "nullable": true})
+    }
+}

@@ -11,6 +11,9 @@ use serde::{Deserialize, Deserializer};
 
 use crate::{BadValue, Resource, Resources, quantity};
 
+/// No node offers more kinds of resource than this, so a pod that names more never runs. The rest are not tracked.
+pub const MAX_RESOURCES: usize = 32;
+
 #[derive(Clone, PartialEq, Message)]
 pub struct Pod {
     #[prost(message, required, tag = "1")]
@@ -193,6 +196,7 @@ fn amounts(list: &ResourceList) -> Result<Resources, BadValue> {
     let amount = |(name, value): (&String, &Quantity)| {
         let resource = Resource::named(name);
         match quantity::parse(&resource, &value.text) {
+            _ if !resource.is_well_named() => Err(BadValue::new("resources", name, "is not the name of a resource")),
             Ok(amount) => Ok((resource, amount)),
             Err(problem) => Err(BadValue::new(format!("resources.{name}"), &value.text, problem.to_string())),
         }
@@ -258,7 +262,7 @@ impl PodSpec {
         }
         total += &amounts(&self.overhead)?;
         total.pods = 1;
-        Ok(total)
+        Ok(total.iter().take(MAX_RESOURCES).map(|(resource, amount)| (resource.clone(), amount)).collect())
     }
 
     /// The name of the ConfigMap behind a volume.

@@ -39,6 +39,13 @@ impl Resource {
         }
     }
 
+    /// Whether the API server could accept the name. Any other text must not reach a stamp, a status or a label.
+    pub fn is_well_named(&self) -> bool {
+        let name = self.name();
+        (1..=317).contains(&name.len())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte))
+    }
+
     pub fn is_bytes(&self) -> bool {
         matches!(self.name(), "memory" | "ephemeral-storage") || self.is_hugepages()
     }

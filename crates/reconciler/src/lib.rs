@@ -1,1 +1,34 @@
+//! The cluster's side of SparkQuota: watches in; status, events, releases and evictions out; the lease.
+//!
+//! ```text
+//! watch/ ─ Input ─► View (the ledger, and each quota's spec and stored status)
+//!                     │ engine: settle, and act while the lease is ours
+//!                     ├─ effects ─► write/   releases, evictions, lookups, events: bounded, and fair between namespaces
+//!                     └─ reports ─► status/  coalesced status writes, and the board behind /metrics
+//! ```
+//!
+//! The kubectl plugin reads the cluster through the same [`Observer`], and writes nothing but emergency releases.
 
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+pub mod amounts;
+pub mod api;
+mod clock;
+mod enforcement;
+mod engine;
+mod health;
+pub mod lease;
+pub mod series;
+mod spec;
+mod status;
+mod view;
+mod watch;
+mod write;
+
+pub use enforcement::{Gate, WEBHOOK_CONFIGURATION, find_gate, release_all, remove_labels};
+pub use engine::{Engine, Settings, Shared};
+pub use health::Health;
+pub use spec::{PoolObject, QuotaObject};
+pub use status::{metering, read_wait};
+pub use view::{Observer, View};
+pub use watch::Source;

@@ -51,7 +51,7 @@ pub(super) fn at_startup(settings: &Settings, count: ExecutorCount) -> Vec<BadVa
         "spark.task.cpus",
         "is more than an executor's cores",
     );
-    for name in settings.under("spark.driver.resource.").filter_map(|rest| rest.strip_suffix(".amount")) {
+    for name in settings.with_prefix("spark.driver.resource.").filter_map(|(rest, _)| rest.strip_suffix(".amount")) {
         let key = format!("spark.driver.resource.{name}.amount");
         let finders = [
             &format!("spark.driver.resource.{name}.discoveryScript"),

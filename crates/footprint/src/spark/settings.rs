@@ -60,9 +60,11 @@ impl Settings {
         self.values.get(key).map(String::as_str)
     }
 
-    /// What follows `prefix` in each key that starts with it.
-    pub(super) fn under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a str> {
-        self.values.range(prefix.to_owned()..).map_while(move |(key, _)| key.strip_prefix(prefix))
+    /// The settings whose keys start with `prefix`, without it.
+    pub fn with_prefix<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
+        self.values
+            .range(prefix.to_owned()..)
+            .map_while(move |(key, value)| Some((key.strip_prefix(prefix)?, &**value)))
     }
 
     /// Shows the raw value: an expanded one could quote a secret from another key.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::settings::MIB;
 use super::{Language, Settings, Side, Submission, Version};
-use crate::pod::{Container, PodStatus, Quantity};
+use crate::pod::{Container, MAX_RESOURCES, PodStatus, Quantity};
 use crate::{Amount, BadValue, Resource, Resources, quantity};
 
 const DEFAULT: &str = "default";
@@ -168,7 +168,14 @@ fn overhead(submission: &Submission, side: Side, heap: Amount) -> Result<Part, B
 fn devices(settings: &Settings, side: Side) -> Result<Vec<Part>, BadValue> {
     let prefix = format!("spark.{}.resource.", side.name());
     // A device's name ends at its first dot.
-    let names: BTreeSet<&str> = settings.under(&prefix).filter_map(|rest| rest.split('.').next()).collect();
+    let names: BTreeSet<&str> = settings.with_prefix(&prefix).filter_map(|(rest, _)| rest.split('.').next()).collect();
+    if names.len() > MAX_RESOURCES {
+        return Err(BadValue::new(
+            format!("{prefix}*"),
+            names.len().to_string(),
+            "are more kinds of device than a node can have",
+        ));
+    }
     let mut parts = Vec::new();
     for name in names {
         let (amount_key, vendor_key) = (format!("{prefix}{name}.amount"), format!("{prefix}{name}.vendor"));

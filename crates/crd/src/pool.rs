@@ -1,0 +1,102 @@
+use std::collections::BTreeMap;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Amounts, LevelStatus};
+
+/// Capacity shared by the pools and enforcing quotas that name this pool.
+#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "sparkquota.io",
+    version = "v1alpha1",
+    kind = "SparkQuotaPool",
+    shortname = "sqp",
+    doc = "Shares capacity between SparkQuotas, and other pools, by guarantee and weight.",
+    status = "LevelStatus",
+    printcolumn(name = "Parent", type_ = "string", json_path = ".spec.parent"),
+    printcolumn(name = "CPU", type_ = "string", json_path = ".status.summary.cpu"),
+    printcolumn(name = "Memory", type_ = "string", json_path = ".status.summary.memory"),
+    printcolumn(name = "Use", type_ = "string", json_path = ".status.summary.use"),
+    printcolumn(name = "Fair share", type_ = "string", json_path = ".status.summary.fairShare"),
+    printcolumn(name = "Steady share", type_ = "string", json_path = ".status.summary.steadyFairShare"),
+    printcolumn(name = "Running", type_ = "integer", json_path = ".status.apps.running"),
+    printcolumn(name = "Waiting", type_ = "integer", json_path = ".status.apps.waiting"),
+    printcolumn(name = "State", type_ = "string", json_path = ".status.summary.state"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SparkQuotaPoolSpec {
+    /// The pool above this one; none for a root.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub parent: Option<String>,
+    /// The ceiling for all below it, written like a SparkQuota's.
+    #[serde(skip_serializing_if = "Amounts::is_empty")]
+    pub hard: Amounts,
+    /// Takes the ceiling from nodes. Where `hard` names the same resource, the lower applies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capacity_from: Option<CapacityFrom>,
+    /// What the pool is served first in its parent. It is at least the sum of its members' guarantees.
+    #[serde(skip_serializing_if = "Amounts::is_empty")]
+    pub guaranteed: Amounts,
+    /// Its part of the parent, relative to its active siblings. Fractions are allowed.
+    #[schemars(range(min = 0, max = 1_000_000))]
+    pub weight: f64,
+    /// The most applications that run at once below it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub max_running_apps: Option<i32>,
+    /// When executors are evicted for a starved quota. A field that is not set is inherited from the parent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preemption: Option<Preemption>,
+}
+
+impl Default for SparkQuotaPoolSpec {
+    fn default() -> Self {
+        Self {
+            parent: None,
+            hard: Amounts::new(),
+            capacity_from: None,
+            guaranteed: Amounts::new(),
+            weight: 1.0,
+            max_running_apps: None,
+            preemption: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CapacityFrom {
+    /// The allocatable cpu, memory, pods and devices of the nodes with these labels; `{}` is every node.
+    pub node_selector: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Preemption {
+    /// `Guarantee` restores guarantees. `FairShare` restores fair shares too, also between the applications of a Fair
+    /// quota. `Never` at a root that does not set it.
+    pub policy: Option<Policy>,
+    /// How long a quota waits below its guarantee before it is starved. 30 at a root.
+    #[schemars(range(min = 0))]
+    pub guarantee_timeout_seconds: Option<i32>,
+    /// How long a quota waits below the threshold of its fair share before it is starved. 300 at a root.
+    #[schemars(range(min = 0))]
+    pub fair_share_timeout_seconds: Option<i32>,
+    /// The part of its fair share below which a quota starves. 50 at a root.
+    #[schemars(range(min = 0, max = 100))]
+    pub fair_share_threshold_percent: Option<i32>,
+    /// The most of the pool to evict every 5 s, beyond what one waiting pod needs. 10 at a root.
+    #[schemars(range(min = 0, max = 100))]
+    pub max_per_round_percent: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Policy {
+    Never,
+    Guarantee,
+    FairShare,
+}

@@ -1,0 +1,169 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Amounts, SparkQuotaStatus};
+
+/// Limits for the Spark applications of one namespace.
+#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "sparkquota.io",
+    version = "v1alpha1",
+    kind = "SparkQuota",
+    plural = "sparkquotas",
+    shortname = "sq",
+    namespaced,
+    doc = "Reports the Spark usage of a namespace and, on request, queues what does not fit.",
+    status = "SparkQuotaStatus",
+    printcolumn(name = "Mode", type_ = "string", json_path = ".spec.mode"),
+    printcolumn(name = "CPU", type_ = "string", json_path = ".status.summary.cpu"),
+    printcolumn(name = "Memory", type_ = "string", json_path = ".status.summary.memory"),
+    printcolumn(name = "Use", type_ = "string", json_path = ".status.summary.use"),
+    printcolumn(name = "Running", type_ = "integer", json_path = ".status.apps.running"),
+    printcolumn(name = "Waiting", type_ = "integer", json_path = ".status.apps.waiting"),
+    printcolumn(name = "State", type_ = "string", json_path = ".status.summary.state"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Headroom", type_ = "integer", json_path = ".status.headroom", priority = 1),
+    printcolumn(name = "Pool", type_ = "string", json_path = ".spec.pool", priority = 1),
+    printcolumn(name = "Fair share", type_ = "string", json_path = ".status.summary.fairShare", priority = 1)
+)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SparkQuotaSpec {
+    /// The ceiling on requests, as in a ResourceQuota: `cpu`, `memory`, `pods`, `ephemeral-storage`, `hugepages-*` and
+    /// devices such as `nvidia.com/gpu`, with or without `requests.`. Absent is unlimited; 0 is none.
+    #[serde(skip_serializing_if = "Amounts::is_empty")]
+    pub hard: Amounts,
+    /// `Observe` reports and alerts. `Enforce` also holds what does not fit.
+    pub mode: Mode,
+    /// `NearLimit` is true from this percentage of any limit in `hard`.
+    #[schemars(range(min = 1, max = 100))]
+    pub warn_at_percent: i32,
+    /// Which applications are charged here, by the labels of their SparkApplication, driver or first executor.
+    /// Without one, the quota takes those that no selector matches.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<LabelSelector>,
+    /// Count the namespace's other pods as `used` too. They are never held.
+    pub count_other_pods: bool,
+
+    /// `Reject` refuses the creation of a SparkApplication that would have to wait.
+    pub when_full: WhenFull,
+    /// `FIFO`: by the driver's priority, then age; older applications grow first. `Fair`: lowest dominant share first.
+    pub ordering: Ordering,
+    /// `Elastic` starts an application on its minimum executors and lets it grow. `Gang` waits for room for all.
+    pub start: Start,
+    /// The most that drivers may take: of the fair share in a pool, or else of the smallest `hard` on the path.
+    /// The first driver may always start.
+    #[schemars(range(min = 0, max = 100))]
+    pub max_driver_percent: i32,
+    /// The most applications that run at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub max_running_apps: Option<i32>,
+    /// The ceiling for each application.
+    #[serde(skip_serializing_if = "Amounts::is_empty")]
+    pub per_app: Amounts,
+    /// Limits for each user.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub per_user: Option<PerUser>,
+
+    /// The SparkQuotaPool whose capacity this quota shares. Needs `mode: Enforce`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub pool: Option<String>,
+    /// What the quota is served first in its pool, and gets back by preemption where that is on.
+    #[serde(skip_serializing_if = "Amounts::is_empty")]
+    pub guaranteed: Amounts,
+    /// Its part of the pool, relative to its active siblings. Fractions are allowed.
+    #[schemars(range(min = 0, max = 1_000_000))]
+    pub weight: f64,
+
+    /// Resource-hours for each period. Once they are spent, new applications under `Enforce` wait for the next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Budget>,
+}
+
+impl Default for SparkQuotaSpec {
+    fn default() -> Self {
+        Self {
+            hard: Amounts::new(),
+            mode: Mode::Observe,
+            warn_at_percent: 80,
+            selector: None,
+            count_other_pods: false,
+            when_full: WhenFull::Wait,
+            ordering: Ordering::Fifo,
+            start: Start::Elastic,
+            max_driver_percent: 50,
+            max_running_apps: None,
+            per_app: Amounts::new(),
+            per_user: None,
+            pool: None,
+            guaranteed: Amounts::new(),
+            weight: 1.0,
+            budget: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Mode {
+    Observe,
+    Enforce,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum WhenFull {
+    Wait,
+    Reject,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Ordering {
+    #[serde(rename = "FIFO")]
+    Fifo,
+    Fair,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Start {
+    Elastic,
+    Gang,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PerUser {
+    /// The ceiling for all of one user's applications.
+    #[serde(skip_serializing_if = "Amounts::is_empty")]
+    pub hard: Amounts,
+    /// The most applications that one user runs at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub max_running_apps: Option<i32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Budget {
+    /// Periods begin at local midnight; weeks on Monday.
+    pub period: Period,
+    /// An IANA name, such as `Europe/Berlin`.
+    pub time_zone: String,
+    /// For each resource, amount × hours: `memory: 100Gi` is 100 GiB for one hour.
+    #[serde(skip_serializing_if = "Amounts::is_empty")]
+    pub hours: Amounts,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self { period: Period::Monthly, time_zone: "UTC".to_owned(), hours: Amounts::new() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Period {
+    Daily,
+    Weekly,
+    Monthly,
+}

@@ -1,0 +1,191 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, MicroTime, Time};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Quantities by resource.
+pub type Figures = BTreeMap<String, String>;
+
+/// What quotas and pools both report.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LevelStatus {
+    /// The generation of the spec that this status reflects.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// The requests of released, unfinished pods, as ResourceQuota counts them.
+    #[serde(default, skip_serializing_if = "Figures::is_empty")]
+    pub used: Figures,
+    /// Promised to started applications and not yet used.
+    #[serde(default, skip_serializing_if = "Figures::is_empty")]
+    pub reserved: Figures,
+    /// Demand that is neither used nor reserved. Always 0 under `Observe`.
+    #[serde(default, skip_serializing_if = "Figures::is_empty")]
+    pub waiting: Figures,
+    /// One run of each active ScheduledSparkApplication. Not charged.
+    #[serde(default, skip_serializing_if = "Figures::is_empty")]
+    pub recurring: Figures,
+    /// What still fits under every ceiling on the path.
+    #[serde(default, skip_serializing_if = "Figures::is_empty")]
+    pub available: Figures,
+    /// The drivers' part of `used`.
+    #[serde(default, skip_serializing_if = "Figures::is_empty")]
+    pub drivers: Figures,
+    /// How many applications run and wait.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub apps: Option<AppCounts>,
+    /// The guarantee in force: completed for cpu, memory and pods, and scaled to fit the parent.
+    #[serde(default, skip_serializing_if = "Figures::is_empty")]
+    pub guaranteed: Figures,
+    /// Its share among active siblings. For a root pool, its capacity.
+    #[serde(default, skip_serializing_if = "Figures::is_empty")]
+    pub fair_share: Figures,
+    /// Its share among all siblings.
+    #[serde(default, skip_serializing_if = "Figures::is_empty")]
+    pub steady_fair_share: Figures,
+    /// The columns of `kubectl get`, rounded for reading.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub summary: Option<Summary>,
+    /// `Ready`, `NearLimit`, `Exceeded`, `Enforcing`, `Starved` and `BudgetSpent`; and, only while they are true,
+    /// `Unsizable`, `Bypassed`, `Overlap` and `Oversubscribed`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SparkQuotaStatus {
+    #[serde(flatten)]
+    pub level: LevelStatus,
+    /// How many more executors, of the largest size now in use, would fit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub headroom: Option<i64>,
+    /// The 10 largest applications.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub top_apps: Vec<TopApp>,
+    /// The first 10 in line, each with what it lacks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waiting_apps: Vec<WaitingApp>,
+    /// Since when it has waited for something that it is entitled to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub starved_since: Option<StarvedSince>,
+    /// Resource-hours of `used` in this budget period; without a budget, in this month in UTC.
+    #[serde(default, skip_serializing_if = "Figures::is_empty")]
+    pub consumed: Figures,
+    /// The periods behind `consumed`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metering: Option<Metering>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct AppCounts {
+    /// Started and unfinished. Under `Observe`, every live application.
+    pub running: i64,
+    /// Yet to start.
+    pub waiting: i64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    /// `used + reserved`, over `hard`.
+    pub cpu: String,
+    /// `used + reserved`, over `hard`.
+    pub memory: String,
+    /// The highest percentage of any limit.
+    pub r#use: String,
+    /// The most pressing condition, or `OK`.
+    pub state: String,
+    /// Cpu and memory of `fairShare`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fair_share: Option<String>,
+    /// Cpu and memory of `steadyFairShare`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steady_fair_share: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TopApp {
+    /// Of its SparkApplication, or else the one given to Spark.
+    pub name: String,
+    /// Who submitted it; known in enforcing namespaces.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    /// Its released executors.
+    pub executors: i64,
+    /// Its part of `used`.
+    pub used: Figures,
+    /// Its part of `reserved`.
+    #[serde(default, skip_serializing_if = "Figures::is_empty")]
+    pub reserved: Figures,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct WaitingApp {
+    /// Of its SparkApplication, or else the one given to Spark.
+    pub name: String,
+    /// Its place in line, from 1.
+    pub place: i64,
+    /// True if it runs already, and waits for more executors.
+    pub started: bool,
+    /// When the pod that waits was created.
+    pub since: Time,
+    /// One word, such as `QuotaFull` or `NeverFits`.
+    pub reason: String,
+    /// The quota or pool in the way.
+    pub level: String,
+    /// The same in a sentence, with the numbers.
+    pub message: String,
+    /// The resource that is short, unless a count is in the way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lacks: Option<Lack>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Lack {
+    /// Its name.
+    pub resource: String,
+    /// What the application needs of it.
+    pub need: String,
+    /// What is free for it.
+    pub free: String,
+    /// The limit in the way.
+    pub limit: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StarvedSince {
+    /// Below its guarantee.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guarantee: Option<MicroTime>,
+    /// Below the threshold of its fair share.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fair_share: Option<MicroTime>,
+    /// One of its applications, below the threshold of an equal part of a Fair quota.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub app_share: Option<MicroTime>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Metering {
+    /// The moment up to which the hours are counted.
+    pub as_of: MicroTime,
+    /// When this period began.
+    pub period_start: Time,
+    /// When this period ends.
+    pub period_end: Time,
+    /// When the period before it began.
+    pub previous_start: Time,
+    /// When the period before it ended.
+    pub previous_end: Time,
+    /// Resource-hours in the period before this one.
+    #[serde(default, skip_serializing_if = "Figures::is_empty")]
+    pub previous: Figures,
+    /// Resource-hours since the quota was created.
+    #[serde(default, skip_serializing_if = "Figures::is_empty")]
+    pub total: Figures,
+}

@@ -1,0 +1,93 @@
+//! Amounts as users write them in a spec, and as a status shows them.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use sparkquota_crd::{Amounts, Figures};
+use sparkquota_footprint::pod::MAX_RESOURCES;
+use sparkquota_footprint::{Amount, BadValue, Limits, Resource, Resources, quantity};
+
+const MIB: Amount = 1 << 20;
+
+/// Reads what it can, in units of 1 ÷ `scale`, and names the rest in `problems`.
+/// The chart's admission policy refuses the same mistakes.
+pub(crate) fn read(field: &str, amounts: &Amounts, scale: Amount, problems: &mut Vec<BadValue>) -> Limits {
+    let mut limits = Limits::NONE;
+    for (key, value) in amounts {
+        let text = if let Value::String(text) = &value.0 { text.clone() } else { value.0.to_string() };
+        let limit = resource(key).map_err(|problem| BadValue::new(field, key, problem)).and_then(|resource| {
+            let bad = |problem| BadValue::new(format!("{field}.{key}"), &text, problem);
+            let amount = amount(&resource, &text, scale).map_err(bad)?;
+            if let Some(other) = limits.get(&resource) {
+                limits.set(&resource, other.min(amount));
+                return Err(BadValue::new(field, key, format!("means the same as {resource}; keep one")));
+            }
+            Ok((resource, amount))
+        });
+        match limit {
+            Ok((resource, amount)) => limits.set(&resource, amount),
+            Err(problem) => problems.push(problem),
+        }
+    }
+    limits
+}
+
+fn resource(key: &str) -> Result<Resource, String> {
+    let name = key.strip_prefix("requests.").unwrap_or(key);
+    let resource = Resource::named(name);
+    if let Some(name) = key.strip_prefix("limits.") {
+        return Err(format!("is a limit, and only requests are counted; write {name}"));
+    }
+    let is_device = name.contains('/') && !name.starts_with("count/") && !name.contains("storage.k8s.io/");
+    if resource.is_well_named() && (Resource::BASIC.contains(&resource) || resource.is_bytes() || is_device) {
+        return Ok(resource);
+    }
+    let meant = match name.to_ascii_lowercase().as_str() {
+        "cpu" | "cpus" | "core" | "cores" | "vcores" => "write cpu",
+        "memory" | "mem" | "ram" => "write memory",
+        "pod" | "pods" | "count/pods" | "executors" => "write pods",
+        "gpu" | "gpus" => "write it with its vendor, as in nvidia.com/gpu",
+        _ => "use cpu, memory, pods, ephemeral-storage, hugepages-* or a device such as nvidia.com/gpu",
+    };
+    Err(format!("is not a resource of pods; {meant}"))
+}
+
+fn amount(resource: &Resource, text: &str, scale: Amount) -> Result<Amount, String> {
+    let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let unit = text[number.len()..].to_ascii_uppercase();
+    let meant =
+        unit.get(..1).filter(|power| resource.is_bytes() && "KMGTP".contains(power) && number.parse::<f64>().is_ok());
+    match (quantity::parse(resource, text), meant) {
+        (Err(quantity::Error::Malformed), Some(power)) => {
+            Err(format!("is not a Kubernetes quantity; write {number}{power}i"))
+        }
+        (Err(problem), _) => Err(problem.to_string()),
+        (Ok(1..MIB), Some(_)) if text.ends_with('m') => Err(format!("is in thousandths of a byte; write {number}Mi")),
+        (Ok(whole), _) if scale == 1 => {
+            let is_count = !resource.is_bytes() && *resource != Resource::Cpu;
+            let is_fraction = quantity::parse_scaled(text, 1000).is_ok_and(|milli| milli < whole * 1000);
+            if is_count && is_fraction { Err("is not a whole number".to_owned()) } else { Ok(whole) }
+        }
+        (Ok(_), _) => quantity::parse_scaled(text, resource.scale() * scale).map_err(|problem| problem.to_string()),
+    }
+}
+
+/// The resources to show: cpu, memory, pods and the limited ones always, others while there is some of them.
+pub fn shown<'a>(amounts: &'a Resources, limited: &'a Limits) -> BTreeMap<&'a Resource, Amount> {
+    static BASIC: [Resource; 3] = Resource::BASIC;
+    let present = amounts.iter().take(MAX_RESOURCES).chain(limited.iter()).map(|(resource, _)| resource);
+    BASIC.iter().chain(present).map(|resource| (resource, amounts.get(resource))).collect()
+}
+
+pub fn figures<'a>(amounts: impl IntoIterator<Item = (&'a Resource, Amount)>) -> Figures {
+    amounts.into_iter().map(|(resource, amount)| (resource.to_string(), quantity::format(resource, amount))).collect()
+}
+
+/// Reads [`figures`] back.
+pub fn from_figures(figures: &Figures) -> Limits {
+    let amount = |(name, text): (&String, &String)| {
+        let resource = Resource::named(name);
+        quantity::parse(&resource, text).ok().map(|amount| (resource, amount))
+    };
+    figures.iter().filter_map(amount).collect()
+}

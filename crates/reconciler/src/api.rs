@@ -1,0 +1,149 @@
+//! Requests to the API server, and what their failures mean.
+
+use std::error::Error;
+use std::time::Duration;
+
+use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
+use http::{Method, Request, Response};
+use kube::Client;
+use kube::client::Body;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+/// Asks for the object's metadata alone, which saves the API server from encoding the rest.
+const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+pub const JSON_PATCH: &str = "application/json-patch+json";
+pub const MERGE_PATCH: &str = "application/merge-patch+json";
+pub const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    /// The HTTP status; `None` if no answer came.
+    pub code: Option<u16>,
+    pub message: String,
+    pub retry_after: Option<Duration>,
+}
+
+impl Failure {
+    pub fn unanswered(message: impl Into<String>) -> Self {
+        Self { code: None, message: message.into(), retry_after: None }
+    }
+
+    /// The innermost cause says the most: "Connection refused", not "client error (Connect)".
+    pub fn caused_by(error: &(dyn Error + 'static)) -> Self {
+        let causes = std::iter::successors(Some(error), |error| (*error).source());
+        let status = causes.clone().find_map(|cause| cause.downcast_ref::<Box<kube::core::Status>>());
+        match status {
+            Some(status) => Self { code: Some(status.code), message: status.message.clone(), retry_after: None },
+            None => Self::unanswered(causes.last().unwrap_or(error).to_string()),
+        }
+    }
+
+    pub fn is(&self, code: u16) -> bool {
+        self.code == Some(code)
+    }
+
+    /// Whether the request certainly changed nothing.
+    pub fn is_refusal(&self) -> bool {
+        self.code.is_some_and(|code| (400..500).contains(&code) && code != 408)
+    }
+}
+
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        Self::caused_by(&error)
+    }
+}
+
+/// Waits between attempts: from 0.1 s, doubling to 5 s, or as long as the API server asks, up to a minute.
+#[derive(Default)]
+pub struct Backoff(u32);
+
+impl Backoff {
+    pub async fn wait(&mut self, failure: &Failure) {
+        let own = Duration::from_millis((100 << self.0.min(6)).min(5000)).mul_f32(1.0 - fastrand::f32() / 4.0);
+        self.0 += 1;
+        tokio::time::sleep(own.max(failure.retry_after.unwrap_or_default().min(Duration::from_secs(60)))).await;
+    }
+}
+
+/// Returns once the headers of a successful answer are in. `message` reads the body of any other.
+pub async fn send(
+    client: &Client,
+    request: http::request::Builder,
+    body: Vec<u8>,
+    message: fn(&[u8]) -> Option<String>,
+) -> Result<Body, Failure> {
+    let request = request.body(Body::from(body)).map_err(|error| Failure::caused_by(&error))?;
+    let response: Response<Body> = client.send(request).await?;
+    let (head, body) = response.into_parts();
+    if head.status.is_success() {
+        return Ok(body);
+    }
+    let seconds = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+    let message = body.collect_bytes().await.ok().and_then(|body| message(&body));
+    Err(Failure {
+        code: Some(head.status.as_u16()),
+        message: message.unwrap_or_else(|| head.status.to_string()),
+        retry_after: seconds.map(Duration::from_secs),
+    })
+}
+
+async fn exchange<T: DeserializeOwned>(
+    client: &Client,
+    request: http::request::Builder,
+    body: Vec<u8>,
+) -> Result<T, Failure> {
+    let message = |body: &[u8]| serde_json::from_slice::<kube::core::Status>(body).ok().map(|status| status.message);
+    let answer = async { Ok::<_, Failure>(send(client, request, body, message).await?.collect_bytes().await?) };
+    let answer =
+        tokio::time::timeout(TIMEOUT, answer).await.map_err(|_| Failure::unanswered("no answer within 10 s"))??;
+    // serde's message could quote the object, and a ConfigMap may hold secrets.
+    serde_json::from_slice(&answer).map_err(|_| Failure::unanswered("the API server's answer could not be read"))
+}
+
+/// `None` if it does not exist.
+pub async fn get<T: DeserializeOwned>(client: &Client, path: &str) -> Result<Option<T>, Failure> {
+    match exchange(client, Request::get(path), Vec::new()).await {
+        Err(failure) if failure.is(404) => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Written {
+    pub metadata: WrittenMetadata,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WrittenMetadata {
+    pub resource_version: String,
+}
+
+pub async fn patch(client: &Client, path: &str, kind: &str, patch: &Value) -> Result<Written, Failure> {
+    let request = Request::patch(path).header(CONTENT_TYPE, kind).header(ACCEPT, METADATA_ONLY);
+    exchange(client, request, patch.to_string().into_bytes()).await
+}
+
+/// A POST or a PUT.
+pub async fn store<T: DeserializeOwned>(
+    client: &Client,
+    method: Method,
+    path: &str,
+    object: &Value,
+) -> Result<T, Failure> {
+    let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, "application/json");
+    exchange(client, request, object.to_string().into_bytes()).await
+}
+
+/// Whether text from a tenant's object can be a name in a URL.
+pub fn is_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
+}

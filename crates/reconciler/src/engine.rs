@@ -1,0 +1,252 @@
+//! The operator's one loop: take in what happened, and if we lead, act on it.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use kube::Client;
+use sparkquota_footprint::launcher::Declared;
+use sparkquota_ledger::{Effect, Ledger, Millis, Outlook};
+use tokio::time::{Instant, sleep_until};
+
+use crate::api::Failure;
+use crate::enforcement::Enforcer;
+use crate::lease::{Candidate, Leadership};
+use crate::series::Board;
+use crate::status::Publisher;
+use crate::view::lock;
+use crate::write::{Pen, Writer};
+use crate::{Health, Observer, Source};
+
+/// The longest that the ledger's timers go unchecked.
+const TICK: Millis = 250;
+
+pub struct Settings {
+    /// Where the lease is.
+    pub namespace: String,
+    pub identity: String,
+    pub lease: Duration,
+    /// Never change a pod or a namespace.
+    pub report_only: bool,
+}
+
+/// What the HTTP servers read from the engine.
+pub struct Shared {
+    pub health: Arc<Health>,
+    pub board: Arc<Board>,
+    ledger: Arc<Mutex<Ledger>>,
+    loaded: AtomicBool,
+    started: Instant,
+    /// When the loop last ran, in seconds after `started`.
+    heartbeat: AtomicU64,
+}
+
+impl Shared {
+    pub fn is_loaded(&self) -> bool {
+        self.loaded.load(Ordering::Relaxed)
+    }
+
+    /// A cluster that cannot be reached is no reason for a restart; a loop that has stopped is.
+    pub fn is_alive(&self) -> bool {
+        self.started.elapsed().as_secs() < self.heartbeat.load(Ordering::Relaxed) + 60
+    }
+
+    pub fn foresee(&self, declared: &Declared) -> Option<Outlook> {
+        self.is_loaded().then(|| lock(&self.ledger).foresee(declared))?
+    }
+}
+
+pub struct Engine {
+    pub shared: Arc<Shared>,
+    settings: Settings,
+    client: Client,
+    observer: Observer,
+    publisher: Publisher,
+    enforcer: Enforcer,
+    writer: Writer,
+    /// While we lead.
+    pen: Option<Pen>,
+    /// The list of pods that shows all that earlier leaders wrote.
+    barrier: Option<u64>,
+    /// The watches whose failure has been logged.
+    complained: BTreeMap<Source, bool>,
+}
+
+impl Engine {
+    pub fn new(config: &kube::Config, settings: Settings, health: Health) -> Result<Self, kube::Error> {
+        // kube's own retries would go on past the end of a term, and hide whether an attempt may have succeeded.
+        let mut config = config.clone();
+        config.default_retry = false;
+        config.read_timeout = Some(settings.lease * 2 + Duration::from_secs(10));
+        let client = Client::try_from(config)?;
+        let mut observer = Observer::start(client.clone(), None, settings.lease * 2);
+        if !settings.report_only {
+            observer.follow(Source::Namespaces);
+        }
+        let publisher = Publisher::default();
+        let shared = Arc::new(Shared {
+            health: Arc::new(health),
+            board: publisher.board.clone(),
+            ledger: observer.view.ledger.clone(),
+            loaded: AtomicBool::new(false),
+            started: Instant::now(),
+            heartbeat: AtomicU64::new(0),
+        });
+        let mut enforcer = Enforcer::default();
+        enforcer.report_only = settings.report_only;
+        let (writer, complained) = (Writer::default(), BTreeMap::new());
+        Ok(Self {
+            shared,
+            settings,
+            client,
+            observer,
+            publisher,
+            enforcer,
+            writer,
+            pen: None,
+            barrier: None,
+            complained,
+        })
+    }
+
+    /// Runs until `shutdown`. An error is one line that says what to set up.
+    pub async fn run(mut self, shutdown: impl Future<Output = ()>) -> Result<(), String> {
+        let Settings { namespace, identity, lease, .. } = &self.settings;
+        let (mut candidate, leadership) = Candidate::new(self.client.clone(), namespace, identity.clone(), *lease);
+        let hint =
+            format!("create the namespace {namespace:?} and allow leases in it, or name another with --namespace");
+        let outcome = tokio::select! {
+            problem = self.work(leadership) => Err(problem),
+            failure = candidate.campaign() => Err(format!("cannot take part in leader election ({failure}): {hint}")),
+            () = shutdown => Ok(()),
+        };
+        // Our writes end before the lease is freed.
+        drop(self);
+        candidate.resign().await;
+        outcome
+    }
+
+    async fn work(&mut self, mut leadership: Leadership) -> String {
+        let mut wake = std::pin::pin!(sleep_until(Instant::now()));
+        loop {
+            tokio::select! {
+                () = self.observer.listen() => {}
+                done = self.writer.finished() => {
+                    let view = &self.observer.view;
+                    done.change.into_iter().for_each(|change| view.ledger().apply(change, view.now));
+                    done.event.zip(self.pen.as_ref()).into_iter().for_each(|(event, pen)| self.writer.announce(event, pen));
+                }
+                Some(Ok(outcome)) = self.publisher.writes.join_next() => if let Some(pen) = &self.pen {
+                    self.observer.absorb();
+                    self.publisher.finish(outcome, self.observer.view.now, pen).into_iter().for_each(|event| self.writer.announce(event, pen));
+                },
+                Some(Ok(finding)) = self.enforcer.tasks.join_next() => self.enforcer.finish(finding, &mut self.observer.view),
+                Ok(()) = leadership.0.changed() => {}
+                () = &mut wake => {}
+            }
+            self.observer.absorb();
+            if let Err(problem) = self.check_watches() {
+                return problem;
+            }
+            let due = self.step(&leadership);
+            let pause = due.map_or(TICK, |due| (due - self.observer.view.now).clamp(0, TICK));
+            let next = Instant::now() + Duration::from_millis(pause.unsigned_abs());
+            if wake.is_elapsed() || next < wake.deadline() {
+                wake.as_mut().reset(next);
+            }
+        }
+    }
+
+    /// Returns when the next status is due.
+    fn step(&mut self, leadership: &Leadership) -> Option<Millis> {
+        self.shared.heartbeat.store(self.shared.started.elapsed().as_secs(), Ordering::Relaxed);
+        if self.pen.take_if(|pen| !pen.is_valid()).is_some() {
+            self.stand_down();
+        }
+        let view = &mut self.observer.view;
+        self.enforcer.stirred |= !view.touched.is_empty() || view.labelled.len() != view.enforcing.len();
+        for key in self.publisher.observe(view, self.pen.is_some()) {
+            let _ = self.shared.health.preemptions.remove_label_values(&[&*key.namespace, &*key.name]);
+        }
+        if !view.is_whole() {
+            return None;
+        }
+        if !self.shared.loaded.swap(true, Ordering::Relaxed) {
+            tracing::info!(quotas = view.quotas.len(), pools = view.pools.len(), "loaded the cluster");
+        }
+        if let Some(term) = leadership.term().filter(|_| self.pen.is_none()) {
+            tracing::info!(term = term.number, "leading");
+            self.shared.health.leader.set(1);
+            let (client, health, identity) =
+                (self.client.clone(), self.shared.health.clone(), self.settings.identity.as_str().into());
+            self.pen = Some(Pen { client, health, identity, leadership: leadership.clone(), term: term.number });
+        }
+        let pen = self.pen.as_ref()?;
+        self.publisher.inherit(view);
+
+        let enforces = !self.settings.report_only && !view.enforcing.is_empty();
+        if enforces && self.barrier.is_none() {
+            self.barrier = Some(self.observer.relist());
+            self.observer.follow(Source::ResourceQuotas);
+        }
+        let view = &self.observer.view;
+        if self.settings.report_only {
+            view.ledger().review_budgets();
+        } else if self.barrier.is_none_or(|ticket| view.ticket >= ticket) {
+            let effects: Vec<Effect> = view.ledger().act();
+            effects.into_iter().for_each(|effect| self.writer.submit(effect, pen));
+        }
+        self.writer.dispatch(pen);
+        self.enforcer.run(view, pen);
+        self.publisher.publish(view, &self.enforcer, pen);
+        self.publisher.next_due()
+    }
+
+    fn stand_down(&mut self) {
+        tracing::warn!("no longer leading");
+        self.shared.health.leader.set(0);
+        (self.writer, self.barrier) = (Writer::default(), None);
+        self.enforcer.stand_down();
+        self.publisher.stand_down(self.observer.view.now);
+        self.observer.view.ledger().stand_down();
+    }
+
+    /// A watch that has never worked, for want of a CRD or a permission, ends the process. Later failures are waited out.
+    fn check_watches(&mut self) -> Result<(), String> {
+        let (view, health) = (&mut self.observer.view, &self.shared.health);
+        for problem in view.unreadable.drain(..) {
+            health.unreadable.inc();
+            tracing::warn!(problem);
+        }
+        let is_absent_launcher =
+            |source: &Source, failure: &Failure| failure.is(404) && matches!(source, Source::Declared(_));
+        let failing =
+            |source: &Source| view.failing.get(source).filter(|(failure, _)| !is_absent_launcher(source, failure));
+        for source in self.observer.started.iter() {
+            let was_failing = self.complained.insert(*source, failing(source).is_some());
+            let stale = || health.watch_stale.with_label_values(&[source.to_string()]);
+            let Some((failure, since)) = failing(source) else {
+                if was_failing != Some(false) {
+                    stale().set(0.0);
+                }
+                continue;
+            };
+            if !self.shared.is_loaded() && failure.is(404) {
+                return Err(format!(
+                    "the CRD {source} is not installed: run `kubectl apply -f crds/`, or install the Helm chart"
+                ));
+            }
+            if !self.shared.is_loaded() && (failure.is(401) || failure.is(403)) {
+                return Err(format!(
+                    "cannot list and watch {source} ({failure}): grant that, as the chart's ClusterRole does"
+                ));
+            }
+            stale().set(since.elapsed().as_secs_f64());
+            if was_failing != Some(true) {
+                tracing::warn!(watch = %source, %failure, "a watch failed; trying again");
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,109 @@
+//! The operator's own metrics, which every replica serves.
+
+use prometheus::core::Collector;
+use prometheus::{
+    GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
+};
+
+use crate::api::Failure;
+
+#[derive(Clone)]
+pub struct Health {
+    pub registry: Registry,
+    pub(crate) leader: IntGauge,
+    pub(crate) watch_stale: GaugeVec,
+    pub(crate) writes: IntCounterVec,
+    pub(crate) write_errors: IntCounterVec,
+    pub(crate) status_lag: Histogram,
+    pub(crate) wait: HistogramVec,
+    pub(crate) preemptions: IntCounterVec,
+    pub(crate) unreadable: IntCounter,
+    pub(crate) dropped_events: IntCounter,
+    pub webhook: Histogram,
+}
+
+impl Health {
+    pub fn new() -> prometheus::Result<Self> {
+        let buckets = |name, help, buckets: &[f64]| HistogramOpts::new(name, help).buckets(buckets.to_vec());
+        let health = Self {
+            registry: Registry::new(),
+            leader: IntGauge::new("sparkquota_leader", "1 while this replica leads and has loaded the cluster.")?,
+            watch_stale: GaugeVec::new(
+                Opts::new(
+                    "sparkquota_watch_stale_seconds",
+                    "For how long a watch has been failing; 0 while it is current.",
+                ),
+                &["watch"],
+            )?,
+            writes: IntCounterVec::new(
+                Opts::new("sparkquota_writes_total", "Writes sent to the API server, the lease aside."),
+                &["kind"],
+            )?,
+            write_errors: IntCounterVec::new(
+                Opts::new("sparkquota_write_errors_total", "Writes that failed or got no answer."),
+                &["kind"],
+            )?,
+            status_lag: Histogram::with_opts(buckets(
+                "sparkquota_status_lag_seconds",
+                "From seeing a change to its status being stored, coalescing included.",
+                &[0.01, 0.05, 0.25, 1.0, 2.5, 5.0, 15.0, 60.0],
+            ))?,
+            wait: HistogramVec::new(
+                buckets(
+                    "sparkquota_wait_seconds",
+                    "From a pod's creation to its release. Creation times are whole seconds.",
+                    &[2.0, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0, 14400.0],
+                ),
+                &["role"],
+            )?,
+            preemptions: IntCounterVec::new(
+                Opts::new("sparkquota_preemptions_total", "Executors evicted from a quota."),
+                &["namespace", "quota"],
+            )?,
+            unreadable: IntCounter::new(
+                "sparkquota_unreadable_pods_total",
+                "Pod updates that could not be read. The log names them.",
+            )?,
+            dropped_events: IntCounter::new(
+                "sparkquota_dropped_events_total",
+                "Events not sent because a namespace had 1,000 queued.",
+            )?,
+            webhook: Histogram::with_opts(buckets(
+                "sparkquota_webhook_seconds",
+                "Time to answer an admission request.",
+                &[0.0001, 0.00025, 0.0005, 0.001, 0.002, 0.01, 0.1],
+            ))?,
+        };
+        health.collectors().into_iter().try_for_each(|collector| health.registry.register(collector))?;
+        // Counters that exist from the start let `increase` see the first error.
+        for kind in ["status", "release", "eviction", "event", "namespace"] {
+            health.writes.with_label_values(&[kind]);
+            health.write_errors.with_label_values(&[kind]);
+        }
+        Ok(health)
+    }
+
+    pub fn collectors(&self) -> [Box<dyn Collector>; 10] {
+        let own = self.clone();
+        [
+            Box::new(own.leader),
+            Box::new(own.watch_stale),
+            Box::new(own.writes),
+            Box::new(own.write_errors),
+            Box::new(own.status_lag),
+            Box::new(own.wait),
+            Box::new(own.preemptions),
+            Box::new(own.unreadable),
+            Box::new(own.dropped_events),
+            Box::new(own.webhook),
+        ]
+    }
+
+    pub(crate) fn count_write<T>(&self, kind: &str, outcome: &Result<T, Failure>) {
+        self.writes.with_label_values(&[kind]).inc();
+        // An object that is gone, or an event that exists, is no fault of ours.
+        if outcome.as_ref().is_err_and(|failure| !failure.is(404) && !failure.is(409)) {
+            self.write_errors.with_label_values(&[kind]).inc();
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Leader election on one Lease.
+//!
+//! Every write carries the version that was read, and expiry is judged by how long this process has seen the lease
+//! unchanged, never by comparing clocks. A term ends two thirds of the way through the lease unless it is renewed.
+
+use std::time::Duration;
+
+use http::Method;
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::Client;
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use crate::api::{self, Failure};
+
+pub const NAME: &str = "sparkquota";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Term {
+    /// The lease's count of transitions. The chart's admission policy refuses a release from an earlier term.
+    pub number: i32,
+    pub ends: Instant,
+}
+
+/// Tells whether this process leads right now.
+#[derive(Clone)]
+pub(crate) struct Leadership(pub watch::Receiver<Option<Term>>);
+
+impl Leadership {
+    pub fn term(&self) -> Option<Term> {
+        self.0.borrow().filter(|term| Instant::now() < term.ends)
+    }
+}
+
+/// Where the installed operator keeps its lease, so that one started by hand stands by instead of competing.
+pub async fn find_namespace(client: &Client) -> Result<Option<String>, Failure> {
+    let path = format!("/apis/coordination.k8s.io/v1/leases?fieldSelector=metadata.name%3D{NAME}");
+    let leases: Option<k8s_openapi::List<Lease>> = api::get(client, &path).await?;
+    Ok(leases.into_iter().flat_map(|list| list.items).filter_map(|lease| lease.metadata.namespace).min())
+}
+
+pub(crate) struct Candidate {
+    client: Client,
+    leases: String,
+    identity: String,
+    duration: Duration,
+    term: watch::Sender<Option<Term>>,
+    /// The lease as last read or written, and since when it has been so.
+    seen: Option<(Lease, Instant)>,
+}
+
+impl Candidate {
+    pub fn new(client: Client, namespace: &str, identity: String, duration: Duration) -> (Self, Leadership) {
+        let (term, receiver) = watch::channel(None);
+        let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases");
+        (Self { client, leases, identity, duration, term, seen: None }, Leadership(receiver))
+    }
+
+    /// Runs for good, unless its very first attempt is refused: that is a matter of set-up.
+    pub async fn campaign(&mut self) -> Failure {
+        let mut first = true;
+        loop {
+            let attempt = tokio::time::timeout(self.duration / 3, self.attempt()).await;
+            match attempt.unwrap_or_else(|_| Err(Failure::unanswered("no answer in time"))) {
+                Err(failure) if first && (failure.is(401) || failure.is(403) || failure.is(404)) => return failure,
+                Err(failure) if !failure.is(409) => tracing::warn!(%failure, "cannot read or write the lease"),
+                _ => {}
+            }
+            first = false;
+            let leads = self.term.borrow().is_some_and(|term| Instant::now() + self.duration / 2 < term.ends);
+            sleep(self.duration / if leads { 5 } else { 15 }).await;
+        }
+    }
+
+    async fn attempt(&mut self) -> Result<(), Failure> {
+        let current = *self.term.borrow();
+        if let (Some(term), Some((lease, _))) = (current.filter(|term| Instant::now() < term.ends), &self.seen) {
+            match self.write(lease.clone(), Some(term)).await {
+                // A renewal whose reply was lost has moved the version on; reading tells that from a takeover.
+                Err(failure) if failure.is(409) || failure.is(404) => {}
+                outcome => return outcome,
+            }
+        }
+        let read: Option<Lease> = api::get(&self.client, &format!("{}/{NAME}", self.leases)).await?;
+        // A deleted lease is judged by what it last said: its holder may not know yet.
+        let (lease, since) = match (read, self.seen.take()) {
+            (Some(read), Some((seen, since))) if read.metadata.resource_version == seen.metadata.resource_version => {
+                (read, since)
+            }
+            (Some(read), _) => (read, Instant::now()),
+            (None, Some((seen, since))) => (Lease { spec: seen.spec, ..Lease::default() }, since),
+            (None, None) => (Lease::default(), Instant::now()),
+        };
+        self.seen = Some((lease.clone(), since));
+        let spec = lease.spec.clone().unwrap_or_default();
+        let holder = spec.holder_identity.unwrap_or_default();
+        let duration = Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).unsigned_abs().into());
+        let ours = current.filter(|term| {
+            holder == self.identity && Some(term.number) == spec.lease_transitions && Instant::now() < term.ends
+        });
+        if ours.is_none() {
+            self.term.send_if_modified(|term| term.take().is_some());
+        }
+        if holder.is_empty() || holder == self.identity || since.elapsed() >= duration {
+            self.write(lease, ours).await?;
+        }
+        Ok(())
+    }
+
+    /// Renews `term`, or begins a new one.
+    async fn write(&mut self, mut lease: Lease, term: Option<Term>) -> Result<(), Failure> {
+        let (sent, now) = (Instant::now(), Some(MicroTime(Timestamp::now())));
+        let old = lease.spec.take().unwrap_or_default();
+        let number = term.map_or(old.lease_transitions.map_or(0, |number| number.wrapping_add(1)), |term| term.number);
+        lease.metadata.name = Some(NAME.to_owned());
+        lease.spec = Some(LeaseSpec {
+            holder_identity: Some(self.identity.clone()),
+            lease_duration_seconds: i32::try_from(self.duration.as_secs()).ok(),
+            lease_transitions: Some(number),
+            acquire_time: if term.is_some() { old.acquire_time } else { now.clone() },
+            renew_time: now,
+            ..LeaseSpec::default()
+        });
+        lease.metadata.resource_version = Some(self.store(&lease).await?);
+        self.seen = Some((lease, sent));
+        // A term that ran out meanwhile stays over; the next attempt begins another.
+        if term.is_none_or(|term| Instant::now() < term.ends) {
+            self.term.send_replace(Some(Term { number, ends: sent + self.duration * 2 / 3 }));
+        }
+        Ok(())
+    }
+
+    async fn store(&self, lease: &Lease) -> Result<String, Failure> {
+        let (method, path) = match lease.metadata.resource_version {
+            Some(_) => (Method::PUT, format!("{}/{NAME}", self.leases)),
+            None => (Method::POST, self.leases.clone()),
+        };
+        let written: api::Written =
+            api::store(&self.client, method, &format!("{path}?fieldManager={NAME}"), &json!(lease)).await?;
+        Ok(written.metadata.resource_version)
+    }
+
+    /// Frees the lease, so that a standby need not wait for it to run out.
+    pub async fn resign(mut self) {
+        let (Some(_), Some((mut lease, _))) = (self.term.send_replace(None), self.seen.take()) else { return };
+        lease.spec.get_or_insert_default().holder_identity = None;
+        if let Ok(Err(failure)) = tokio::time::timeout(Duration::from_secs(2), self.store(&lease)).await {
+            tracing::warn!(%failure, "cannot free the lease; a standby takes over when it runs out");
+        }
+    }
+}

@@ -1,0 +1,308 @@
+//! The metrics of quotas, pools and namespaces.
+//!
+//! They are kept as plain numbers and written out piece by piece: 5,000 quotas make 150,000 series, which as
+//! `prometheus` collectors would take more memory than all the rest of the operator.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::sync::{Arc, Mutex};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use sparkquota_footprint::{Amount, Limits, Resource};
+use sparkquota_ledger::{HOUR, LevelReport, Millis, QuotaReport, QuotaRules, Totals};
+
+use crate::amounts::shown;
+use crate::status::{Kind, Target};
+use crate::view::lock;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Quota,
+    Pool,
+    /// Spark that matches no quota.
+    Unmatched,
+}
+
+impl Owner {
+    pub fn prefix(self) -> &'static str {
+        match self {
+            Self::Quota => "sparkquota_",
+            Self::Pool => "sparkquota_pool_",
+            Self::Unmatched => "sparkquota_unmatched_",
+        }
+    }
+
+    pub fn labels(self) -> &'static [&'static str] {
+        match self {
+            Self::Quota => &["namespace", "quota"],
+            Self::Pool => &["pool"],
+            Self::Unmatched => &["namespace"],
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Family {
+    pub name: &'static str,
+    pub owners: &'static [Owner],
+    /// Beyond the owner's.
+    pub labels: &'static [&'static str],
+    pub help: &'static str,
+}
+
+impl Family {
+    pub fn kind(&self) -> &'static str {
+        if self.name.ends_with("_total") { "counter" } else { "gauge" }
+    }
+}
+
+const QUOTAS: &[Owner] = &[Owner::Quota];
+const LEVELS: &[Owner] = &[Owner::Quota, Owner::Pool];
+const ALL: &[Owner] = &[Owner::Quota, Owner::Pool, Owner::Unmatched];
+
+macro_rules! families {
+    ($($variant:ident: $name:literal, $owners:ident, $labels:expr, $help:literal;)*) => {
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+        enum Metric { $($variant),* }
+        pub static FAMILIES: &[Family] = &[$(Family { name: $name, owners: $owners, labels: &$labels, help: $help }),*];
+    };
+}
+
+families! {
+    Hard: "hard", LEVELS, ["resource"], "The ceiling, in cores, bytes or pieces.";
+    Usage: "usage", ALL, ["resource", "state"], "Requests by state: used, reserved, waiting or recurring.";
+    Available: "available", LEVELS, ["resource"], "What still fits under every ceiling on the path.";
+    Apps: "apps", ALL, ["state"], "Applications by state: running, waiting or unsizable.";
+    Share: "share", LEVELS, ["resource", "kind"], "Entitlement in a pool, by kind: guaranteed, fair or steady.";
+    Condition: "condition", LEVELS, ["condition"], "1 while the condition is true. Enforcing is present only under Enforce.";
+    Bypassed: "bypassed_pods", QUOTAS, [], "Running pods that started without passing the queue.";
+    WaitingSince: "waiting_since_seconds", QUOTAS, [], "When the application that has waited longest was submitted, in seconds since 1970.";
+    Consumed: "consumed_hours_total", QUOTAS, ["resource"], "Resource-hours used since the quota was created.";
+    Budget: "budget_hours", QUOTAS, ["resource", "kind"], "Resource-hours in this budget period, by kind: allowed or consumed.";
+}
+
+/// The values of the label beside `resource`. One byte each, as there are so many samples.
+#[derive(Clone, Copy)]
+enum Word {
+    None,
+    Used,
+    Reserved,
+    Waiting,
+    Recurring,
+    Running,
+    Unsizable,
+    Guaranteed,
+    Fair,
+    Steady,
+    Allowed,
+    Consumed,
+    Condition(Kind),
+}
+
+impl Word {
+    fn text(self) -> &'static str {
+        match self {
+            Self::None => "",
+            Self::Used => "used",
+            Self::Reserved => "reserved",
+            Self::Waiting => "waiting",
+            Self::Recurring => "recurring",
+            Self::Running => "running",
+            Self::Unsizable => "unsizable",
+            Self::Guaranteed => "guaranteed",
+            Self::Fair => "fair",
+            Self::Steady => "steady",
+            Self::Allowed => "allowed",
+            Self::Consumed => "consumed",
+            Self::Condition(kind) => kind.name(),
+        }
+    }
+}
+
+struct Sample {
+    metric: Metric,
+    word: Word,
+    /// An index into the sheet's resources.
+    resource: u16,
+    value: f64,
+}
+
+/// All the series of one quota, pool or namespace.
+pub(crate) struct Sheet {
+    owner: Owner,
+    /// Kubernetes' names and well-named resources need no escaping.
+    labels: String,
+    resources: Vec<Resource>,
+    samples: Vec<Sample>,
+}
+
+impl Sheet {
+    fn new(owner: Owner, values: &[&str]) -> Self {
+        let labels: Vec<_> =
+            owner.labels().iter().zip(values).map(|(label, value)| format!("{label}=\"{value}\"")).collect();
+        Self { owner, labels: labels.join(","), resources: Vec::new(), samples: Vec::new() }
+    }
+
+    fn put(&mut self, metric: Metric, word: Word, value: f64) {
+        self.samples.push(Sample { metric, word, resource: 0, value });
+    }
+
+    fn put_each<'a>(
+        &mut self,
+        metric: Metric,
+        word: Word,
+        per: Amount,
+        amounts: impl IntoIterator<Item = (&'a Resource, Amount)>,
+    ) {
+        for (resource, amount) in amounts {
+            let at = self.resources.iter().position(|known| known == resource).unwrap_or_else(|| {
+                self.resources.push(resource.clone());
+                self.resources.len() - 1
+            });
+            let value = amount as f64 / (resource.scale() * per) as f64;
+            self.samples.extend(u16::try_from(at).ok().map(|resource| Sample { metric, word, resource, value }));
+        }
+    }
+
+    fn put_totals(&mut self, totals: &Totals, limited: &Limits, unsizable: Option<usize>) {
+        let states = [
+            (Word::Used, &totals.used),
+            (Word::Reserved, &totals.reserved),
+            (Word::Waiting, &totals.waiting),
+            (Word::Recurring, &totals.recurring),
+        ];
+        states.into_iter().for_each(|(state, amounts)| self.put_each(Metric::Usage, state, 1, shown(amounts, limited)));
+        self.put(Metric::Apps, Word::Running, totals.running_apps as f64);
+        self.put(Metric::Apps, Word::Waiting, totals.waiting_apps as f64);
+        unsizable.into_iter().for_each(|count| self.put(Metric::Apps, Word::Unsizable, count as f64));
+    }
+
+    fn put_level<'a>(
+        &mut self,
+        level: &LevelReport,
+        unsizable: Option<usize>,
+        conditions: impl Iterator<Item = &'a Condition>,
+    ) {
+        self.put_totals(&level.totals, &level.available, unsizable);
+        self.put_each(Metric::Hard, Word::None, 1, level.hard.iter());
+        self.put_each(Metric::Available, Word::None, 1, level.available.iter());
+        self.put_each(Metric::Share, Word::Guaranteed, 1, level.guarantee.iter());
+        self.put_each(Metric::Share, Word::Fair, 1, level.fair_share.iter());
+        self.put_each(Metric::Share, Word::Steady, 1, level.steady_fair_share.iter());
+        for (kind, condition) in conditions.filter_map(|condition| Some((Kind::named(&condition.type_)?, condition))) {
+            self.put(Metric::Condition, Word::Condition(kind), f64::from(condition.status == "True"));
+        }
+    }
+
+    pub fn of_pool(name: &str, level: &LevelReport, conditions: &[Condition]) -> Self {
+        let mut sheet = Self::new(Owner::Pool, &[name]);
+        sheet.put_level(level, None, conditions.iter());
+        sheet
+    }
+
+    pub fn of_quota(names: [&str; 2], rules: &QuotaRules, report: &QuotaReport, conditions: &[Condition]) -> Self {
+        let mut sheet = Self::new(Owner::Quota, &names);
+        let applies = |condition: &&Condition| rules.enforce || condition.type_ != Kind::Enforcing.name();
+        sheet.put_level(&report.level, Some(report.unsizable.0), conditions.iter().filter(applies));
+        if rules.enforce {
+            sheet.put(Metric::Bypassed, Word::None, report.bypassed.0 as f64);
+        }
+        let seconds = |since: Millis| since as f64 / 1000.0;
+        report.waiting_since.into_iter().for_each(|since| sheet.put(Metric::WaitingSince, Word::None, seconds(since)));
+        let (meter, allowance) = (&report.meter, &rules.budget.allowance);
+        sheet.put_each(Metric::Consumed, Word::None, HOUR, shown(&meter.total, allowance));
+        sheet.put_each(Metric::Budget, Word::Allowed, HOUR, allowance.iter());
+        sheet.put_each(
+            Metric::Budget,
+            Word::Consumed,
+            HOUR,
+            allowance.map(|resource, _| meter.consumed.get(resource)).iter(),
+        );
+        sheet
+    }
+
+    pub fn of_unmatched(namespace: &str, totals: &Totals, unsizable: usize) -> Self {
+        let mut sheet = Self::new(Owner::Unmatched, &[namespace]);
+        sheet.put_totals(totals, &Limits::NONE, Some(unsizable));
+        sheet
+    }
+
+    fn sealed(mut self) -> Arc<Self> {
+        self.samples.sort_by_key(|sample| sample.metric);
+        self.samples.shrink_to_fit();
+        Arc::new(self)
+    }
+
+    fn write(&self, index: usize, family: &Family, out: &mut String) {
+        let first = self.samples.partition_point(|sample| (sample.metric as usize) < index);
+        for sample in self.samples[first..].iter().take_while(|sample| sample.metric as usize == index) {
+            out.extend([self.owner.prefix(), family.name, "{", &self.labels]);
+            for label in family.labels {
+                let value = if *label == "resource" {
+                    self.resources[usize::from(sample.resource)].name()
+                } else {
+                    sample.word.text()
+                };
+                out.extend([",", label, "=\"", value, "\""]);
+            }
+            // Whole numbers are most of the values, and much quicker to format as integers.
+            let whole = sample.value as i64;
+            let _ = if whole as f64 == sample.value {
+                writeln!(out, "}} {whole}")
+            } else {
+                writeln!(out, "}} {}", sample.value)
+            };
+        }
+    }
+}
+
+/// The latest sheets. Empty on a standby.
+#[derive(Default)]
+pub struct Board {
+    levels: Mutex<BTreeMap<Target, Arc<Sheet>>>,
+    unmatched: Mutex<Vec<Arc<Sheet>>>,
+}
+
+impl Board {
+    pub(crate) fn post(&self, target: &Target, sheet: Option<Sheet>) {
+        match sheet {
+            Some(sheet) => lock(&self.levels).insert(target.clone(), sheet.sealed()),
+            None => lock(&self.levels).remove(target),
+        };
+    }
+
+    pub(crate) fn post_unmatched(&self, sheets: impl Iterator<Item = Sheet>) {
+        *lock(&self.unmatched) = sheets.map(Sheet::sealed).collect();
+    }
+
+    pub(crate) fn clear(&self) {
+        lock(&self.levels).clear();
+        lock(&self.unmatched).clear();
+    }
+
+    /// Prometheus' text format, in pieces. No lock is held while they are made.
+    pub fn text(&self) -> impl Iterator<Item = String> + use<> {
+        const SHEETS_PER_PIECE: usize = 256;
+        let mut all: Vec<_> = lock(&self.levels).values().cloned().collect();
+        all.extend(lock(&self.unmatched).iter().cloned());
+        ALL.iter().flat_map(move |owner| {
+            let sheets: Arc<[Arc<Sheet>]> = all.iter().filter(|sheet| sheet.owner == *owner).cloned().collect();
+            let families = FAMILIES.iter().enumerate().filter(|(_, family)| family.owners.contains(owner));
+            families.flat_map(move |(index, family)| {
+                let sheets = sheets.clone();
+                (0..sheets.len()).step_by(SHEETS_PER_PIECE).map(move |start| {
+                    let mut out = String::new();
+                    if start == 0 {
+                        let name = [owner.prefix(), family.name].concat();
+                        out = format!("# HELP {name} {}\n# TYPE {name} {}\n", family.help, family.kind());
+                    }
+                    sheets[start..]
+                        .iter()
+                        .take(SHEETS_PER_PIECE)
+                        .for_each(|sheet| sheet.write(index, family, &mut out));
+                    out
+                })
+            })
+        })
+    }
+}

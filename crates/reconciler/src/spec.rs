@@ -1,0 +1,163 @@
+//! Turns a SparkQuota or a SparkQuotaPool into the ledger's rules. What is wrong is named; the rest still applies.
+
+use jiff::tz::TimeZone;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use sparkquota_crd as crd;
+use sparkquota_footprint::launcher::Object;
+use sparkquota_footprint::{BadValue, Operator, Requirement, Selector};
+use sparkquota_ledger::{
+    Budget, Calendar, HOUR, Millis, PerUser, Period, Policy, PoolRules, QuotaRules, Sharing, WEIGHT_ONE,
+};
+
+use crate::amounts;
+
+#[derive(Clone, Debug)]
+pub struct QuotaObject {
+    pub uid: String,
+    pub generation: i64,
+    pub version: u64,
+    pub rules: QuotaRules,
+    pub warn_at_percent: u32,
+    pub problems: Vec<BadValue>,
+    /// Dropped by the operator once it has taken what it needs.
+    pub status: Option<Box<crd::SparkQuotaStatus>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PoolObject {
+    pub uid: String,
+    pub generation: i64,
+    pub version: u64,
+    /// Before any capacity from nodes.
+    pub rules: PoolRules,
+    pub nodes: Option<Selector>,
+    pub problems: Vec<BadValue>,
+    pub status: Option<Box<crd::LevelStatus>>,
+}
+
+/// The schema refuses negative numbers.
+fn count(number: i32) -> u32 {
+    number.max(0).unsigned_abs()
+}
+
+/// A weight above 0 stays above 0, however small.
+fn weight(weight: f64) -> u64 {
+    ((weight.min(1e6) * WEIGHT_ONE as f64).round() as u64).max(u64::from(weight > 0.0))
+}
+
+fn or_default<T: Default>(read: Result<T, BadValue>, problems: &mut Vec<BadValue>) -> T {
+    read.unwrap_or_else(|problem| {
+        problems.push(problem);
+        T::default()
+    })
+}
+
+impl QuotaObject {
+    pub fn of(object: &Object) -> Self {
+        let mut found = Vec::new();
+        let problems = &mut found;
+        let spec: crd::SparkQuotaSpec = or_default(object.spec(), problems);
+        let (per_user, budget) = (spec.per_user.unwrap_or_default(), spec.budget.unwrap_or_default());
+        let zone = TimeZone::get(&budget.time_zone).unwrap_or_else(|_| {
+            let problem = "is not a time zone such as Europe/Berlin; UTC is used";
+            problems.push(BadValue::new("spec.budget.timeZone", &budget.time_zone, problem));
+            TimeZone::UTC
+        });
+        let period = match budget.period {
+            crd::Period::Daily => Period::Daily,
+            crd::Period::Weekly => Period::Weekly,
+            crd::Period::Monthly => Period::Monthly,
+        };
+        let rules = QuotaRules {
+            sharing: Sharing {
+                parent: spec.pool,
+                hard: amounts::read("spec.hard", &spec.hard, 1, problems),
+                guaranteed: amounts::read("spec.guaranteed", &spec.guaranteed, 1, problems),
+                weight: weight(spec.weight),
+                max_running_apps: spec.max_running_apps.map(count),
+            },
+            enforce: spec.mode == crd::Mode::Enforce,
+            selector: spec.selector.map(|labels| selector(labels, problems)),
+            count_other_pods: spec.count_other_pods,
+            reject_when_full: spec.when_full == crd::WhenFull::Reject,
+            fair: spec.ordering == crd::Ordering::Fair,
+            gang: spec.start == crd::Start::Gang,
+            max_driver_percent: count(spec.max_driver_percent),
+            per_app: amounts::read("spec.perApp", &spec.per_app, 1, problems),
+            per_user: PerUser {
+                hard: amounts::read("spec.perUser.hard", &per_user.hard, 1, problems),
+                max_running_apps: per_user.max_running_apps.map(count),
+            },
+            budget: Budget {
+                calendar: Calendar { period, zone },
+                allowance: amounts::read("spec.budget.hours", &budget.hours, HOUR, problems),
+            },
+        };
+        Self {
+            uid: object.metadata.uid.clone(),
+            generation: object.metadata.generation,
+            version: object.metadata.resource_version.parse().unwrap_or_default(),
+            rules,
+            warn_at_percent: count(spec.warn_at_percent),
+            problems: found,
+            status: object.status().ok(),
+        }
+    }
+}
+
+fn selector(labels: LabelSelector, problems: &mut Vec<BadValue>) -> Selector {
+    let equal = labels.match_labels.iter().flatten().map(|(key, value)| Requirement::equals(key, value));
+    let expressions = labels.match_expressions.into_iter().flatten().map(|expression| {
+        let (operator, values) = match expression.operator.as_str() {
+            "In" => (Operator::In, expression.values),
+            "NotIn" => (Operator::NotIn, expression.values),
+            "Exists" => (Operator::Exists, None),
+            "DoesNotExist" => (Operator::DoesNotExist, None),
+            other => {
+                let problem = "is not In, NotIn, Exists or DoesNotExist, so the selector matches nothing";
+                problems.push(BadValue::new("spec.selector.matchExpressions.operator", other, problem));
+                (Operator::In, None)
+            }
+        };
+        Requirement { key: expression.key, operator, values: values.unwrap_or_default() }
+    });
+    Selector(equal.chain(expressions).collect())
+}
+
+impl PoolObject {
+    pub fn of(object: &Object) -> Self {
+        let mut problems = Vec::new();
+        let spec: crd::SparkQuotaPoolSpec = or_default(object.spec(), &mut problems);
+        let preemption = spec.preemption.unwrap_or_default();
+        let millis = |seconds: i32| Millis::from(seconds) * 1000;
+        let rules = PoolRules {
+            sharing: Sharing {
+                parent: spec.parent,
+                hard: amounts::read("spec.hard", &spec.hard, 1, &mut problems),
+                guaranteed: amounts::read("spec.guaranteed", &spec.guaranteed, 1, &mut problems),
+                weight: weight(spec.weight),
+                max_running_apps: spec.max_running_apps.map(count),
+            },
+            policy: preemption.policy.map(|policy| match policy {
+                crd::Policy::Never => Policy::Never,
+                crd::Policy::Guarantee => Policy::Guarantee,
+                crd::Policy::FairShare => Policy::FairShare,
+            }),
+            guarantee_timeout: preemption.guarantee_timeout_seconds.map(millis),
+            fair_share_timeout: preemption.fair_share_timeout_seconds.map(millis),
+            fair_share_threshold_percent: preemption.fair_share_threshold_percent.map(count),
+            max_per_round_percent: preemption.max_per_round_percent.map(count),
+        };
+        let labels = spec.capacity_from.map(|from| from.node_selector);
+        Self {
+            uid: object.metadata.uid.clone(),
+            generation: object.metadata.generation,
+            version: object.metadata.resource_version.parse().unwrap_or_default(),
+            rules,
+            nodes: labels
+                .map(|labels| Selector(labels.iter().map(|(key, value)| Requirement::equals(key, value)).collect())),
+            problems,
+            status: object.status().ok(),
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! Each condition, with the message that says what to do about it.
+
+use sparkquota_footprint::quantity::abbreviate;
+use sparkquota_footprint::{Amount, BadValue, Resource};
+use sparkquota_ledger::{LevelReport, Problem, QuotaReport};
+
+use super::metering::hours;
+use crate::QuotaObject;
+use crate::clock::timestamp;
+use crate::enforcement::Enforcement;
+
+/// In the order in which they claim the STATE column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    Ready,
+    Exceeded,
+    Enforcing,
+    BudgetSpent,
+    Starved,
+    NearLimit,
+    Bypassed,
+    Overlap,
+    Unsizable,
+    Oversubscribed,
+}
+
+const KINDS: [(Kind, &str); 10] = [
+    (Kind::Ready, "Ready"),
+    (Kind::Exceeded, "Exceeded"),
+    (Kind::Enforcing, "Enforcing"),
+    (Kind::BudgetSpent, "BudgetSpent"),
+    (Kind::Starved, "Starved"),
+    (Kind::NearLimit, "NearLimit"),
+    (Kind::Bypassed, "Bypassed"),
+    (Kind::Overlap, "Overlap"),
+    (Kind::Unsizable, "Unsizable"),
+    (Kind::Oversubscribed, "Oversubscribed"),
+];
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        KINDS[self as usize].1
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        KINDS.iter().find(|(_, known)| *known == name).map(|(kind, _)| *kind)
+    }
+
+    /// Whether a condition of this kind calls for attention.
+    pub fn is_trouble(self, status: &str, reason: &str) -> bool {
+        match self {
+            Self::Ready | Self::Enforcing => status == "False" && reason != "Observing",
+            _ => status == "True",
+        }
+    }
+
+    /// The reasons of the events for its trouble beginning and ending.
+    pub fn events(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Ready => ("NotReady", "Ready"),
+            Self::Exceeded => ("Exceeded", "WithinLimit"),
+            Self::Enforcing => ("NotEnforcing", "Enforcing"),
+            Self::BudgetSpent => ("BudgetSpent", "BudgetRenewed"),
+            Self::Starved => ("Starved", "NoLongerStarved"),
+            Self::NearLimit => ("NearLimit", "BelowThreshold"),
+            Self::Bypassed => ("Bypassed", "NoneBypassed"),
+            Self::Overlap => ("Overlap", "OverlapEnded"),
+            Self::Unsizable => ("Unsizable", "AllSized"),
+            Self::Oversubscribed => ("Oversubscribed", "GuaranteeFits"),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Finding {
+    pub kind: Kind,
+    pub status: &'static str,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Finding {
+    fn new(kind: Kind, holds: bool, reason: &'static str, message: impl Into<String>) -> Self {
+        Self { kind, status: if holds { "True" } else { "False" }, reason, message: message.into() }
+    }
+
+    pub fn is_trouble(&self) -> bool {
+        self.kind.is_trouble(self.status, self.reason)
+    }
+}
+
+/// Each limit with what is committed of it, fullest first, and that as a percentage.
+pub(super) fn fullness(level: &LevelReport) -> Vec<(&Resource, Amount, Amount, Amount)> {
+    let committed = level.totals.committed();
+    let percent = |taken: Amount, hard| {
+        taken.saturating_mul(100).checked_div(hard).unwrap_or(if taken > 0 { Amount::MAX } else { 0 })
+    };
+    let limits = level.hard.iter().map(|(resource, hard)| (resource, committed.get(resource), hard));
+    let mut limits: Vec<_> =
+        limits.map(|(resource, taken, hard)| (resource, taken, hard, percent(taken, hard))).collect();
+    limits.sort_by_key(|(.., percent)| std::cmp::Reverse(*percent));
+    limits
+}
+
+pub(super) fn of_level(
+    level: &LevelReport,
+    problems: &[BadValue],
+    other: Option<(&'static str, String)>,
+    warn_at: u32,
+) -> Vec<Finding> {
+    let invalid: Vec<_> = problems.iter().take(5).map(|problem| format!("{problem}.")).collect();
+    let unlinked = level.problem.as_ref().map(|problem| {
+        let reason = match problem {
+            Problem::MissingParent(_) => "PoolNotFound",
+            Problem::Cycle(_) => "Cycle",
+            Problem::TooDeep(_) => "TooDeep",
+            Problem::NotEnforcing(_) => "ObserveInPool",
+        };
+        (reason, problem.to_string())
+    });
+    let invalid = (!invalid.is_empty()).then(|| ("InvalidSpec", invalid.join(" ") + " The rest of the spec applies."));
+    let mut findings = vec![match invalid.or(unlinked).or(other) {
+        Some((reason, message)) => Finding::new(Kind::Ready, false, reason, message),
+        None => Finding::new(Kind::Ready, true, "Counting", "The figures are current."),
+    }];
+
+    let limits = fullness(level);
+    let list = |included: &dyn Fn(Amount, Amount, Amount) -> bool| {
+        let listed = limits.iter().filter(|(_, taken, hard, percent)| included(*taken, *hard, *percent));
+        let parts = listed.map(|(resource, taken, hard, _)| {
+            format!("{} of {} {resource}", abbreviate(resource, *taken), abbreviate(resource, *hard))
+        });
+        parts.collect::<Vec<_>>().join(", ")
+    };
+    let all = if limits.is_empty() {
+        "No limit is set.".to_owned()
+    } else {
+        format!("Used and reserved: {}.", list(&|_, _, _| true))
+    };
+    findings.push(match list(&|_, _, percent| percent >= warn_at.into()) {
+        near if near.is_empty() => Finding::new(Kind::NearLimit, false, "BelowThreshold", &all),
+        near => Finding::new(
+            Kind::NearLimit,
+            true,
+            "AboveThreshold",
+            format!("At {warn_at}% or more: {near} used and reserved."),
+        ),
+    });
+    findings.push(match list(&|taken, hard, _| taken > hard) {
+        over if over.is_empty() => Finding::new(Kind::Exceeded, false, "WithinLimit", all),
+        over => Finding::new(Kind::Exceeded, true, "OverLimit", format!("Over the limit: {over} used and reserved.")),
+    });
+    if level.oversubscribed {
+        let message =
+            format!("Guarantees add up to more than there is, so this one is scaled to {}.", level.guarantee.to_list());
+        findings.push(Finding::new(Kind::Oversubscribed, true, "GuaranteeScaled", message));
+    }
+    findings
+}
+
+pub(super) fn of_quota(quota: &QuotaObject, report: &QuotaReport, enforcement: &Enforcement) -> Vec<Finding> {
+    let shadowed = report.shadowed_by.as_ref().map(|rival| {
+        (
+            "NeverChosen",
+            format!("Quota {} takes every application that this one could; give them different selectors.", rival.name),
+        )
+    });
+    let mut findings = of_level(&report.level, &quota.problems, shadowed, quota.warn_at_percent);
+
+    findings.push(match &enforcement.in_place {
+        _ if !quota.rules.enforce => {
+            Finding::new(Kind::Enforcing, false, "Observing", "Nothing is held under mode Observe.")
+        }
+        Some(Ok(gate)) => {
+            Finding::new(Kind::Enforcing, true, "Gated", format!("New drivers and executors are gated by {gate}."))
+        }
+        Some(Err((reason, message))) => Finding::new(Kind::Enforcing, false, reason, message),
+        None => Finding {
+            status: "Unknown",
+            ..Finding::new(Kind::Enforcing, false, "SettingUp", "The gate is being put in place.")
+        },
+    });
+    if report.level.parent.is_some() {
+        let starved = [
+            (report.starved.guarantee, "BelowGuarantee", "below its guarantee"),
+            (report.starved.fair_share, "BelowFairShare", "below the threshold of its fair share"),
+            (report.starved.app_share, "AppBelowShare", "with an application below the threshold of its share"),
+        ];
+        findings.push(match starved.into_iter().find_map(|(since, reason, what)| Some((since?, reason, what))) {
+            Some((since, reason, what)) => {
+                let (has, policy) = (report.level.totals.committed().to_list(), report.level.preemption.policy);
+                let has = if has.is_empty() { "nothing" } else { &has };
+                let message = format!(
+                    "Waiting {what} since {:.0}; it has {has}. The preemption policy is {policy:?}.",
+                    timestamp(since)
+                );
+                Finding::new(Kind::Starved, true, reason, message)
+            }
+            None => Finding::new(Kind::Starved, false, "Served", "It waits for nothing that it is entitled to."),
+        });
+    }
+    let allowance = &quota.rules.budget.allowance;
+    if !allowance.is_empty() {
+        let spent =
+            allowance.iter().filter(|(resource, allowed)| report.meter.consumed.get(resource) >= (*allowed).max(1));
+        let spent: Vec<_> =
+            spent.map(|(resource, allowed)| format!("{} {resource}-hours", hours(resource, allowed))).collect();
+        let ends = timestamp(report.meter.period.end);
+        findings.push(match report.budget_spent {
+            true => Finding::new(
+                Kind::BudgetSpent,
+                true,
+                "Spent",
+                format!("The budget of {} is spent until {ends}.", spent.join(" and ")),
+            ),
+            false => Finding::new(Kind::BudgetSpent, false, "WithinBudget", format!("This period ends at {ends}.")),
+        });
+    }
+
+    if let (count @ 1.., listed) = &report.unsizable {
+        let mut parts: Vec<_> = listed.iter().map(|(name, problem)| format!("{name}: {problem}.")).collect();
+        parts.extend((*count > listed.len()).then(|| format!("And {} more.", count - listed.len())));
+        let message = format!("{} Only the pods of such an application are counted.", parts.join(" "));
+        findings.push(Finding::new(Kind::Unsizable, true, "UnsizableApplication", message));
+    }
+    if let (count, Some(pod)) = &report.bypassed {
+        let message = format!(
+            "{count} running pod(s), such as {pod}, did not pass the queue: the gate was down, or they name their node. They are counted."
+        );
+        findings.push(Finding::new(Kind::Bypassed, true, "PodsNotGated", message));
+    }
+    if let Some(name) = enforcement.overlap.as_ref().filter(|_| quota.rules.enforce) {
+        let message = format!(
+            "ResourceQuota {name} counts held pods too, and fails jobs by refusing executors. Remove its limits on pods, \
+             or give Spark a priority class and leave that out with a scopeSelector."
+        );
+        findings.push(Finding::new(Kind::Overlap, true, "ResourceQuota", message));
+    }
+    findings
+}

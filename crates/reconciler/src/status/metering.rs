@@ -1,0 +1,78 @@
+//! A quota's meter and starvation clocks, as its status stores them.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
+use sparkquota_crd::{Figures, Metering, SparkQuotaStatus, StarvedSince};
+use sparkquota_footprint::pod::MAX_RESOURCES;
+use sparkquota_footprint::{Amount, Resource, Resources, quantity};
+use sparkquota_ledger::{HOUR, Meter, Millis, Span, Starvation};
+
+use crate::clock::timestamp;
+
+const MIB: Amount = 1 << 20;
+
+/// Resource-hours as a quantity, to a millionth of a core, a piece or a MiB. Rounded down, so never counted twice.
+pub fn hours(resource: &Resource, metered: Amount) -> String {
+    let (unit, suffix) = if resource.is_bytes() { (MIB, "Mi") } else { (resource.scale(), "") };
+    let millionths = metered.saturating_mul(1_000_000) / (unit * HOUR);
+    let number = format!("{}.{:06}", millionths / 1_000_000, millionths % 1_000_000);
+    format!("{}{suffix}", number.trim_end_matches('0').trim_end_matches('.'))
+}
+
+fn figures(metered: &Resources) -> Figures {
+    metered
+        .iter()
+        .take(MAX_RESOURCES)
+        .map(|(resource, amount)| (resource.to_string(), hours(resource, amount)))
+        .collect()
+}
+
+fn metered(figures: &Figures) -> Resources {
+    let amount = |(name, text): (&String, &String)| {
+        let resource = Resource::named(name);
+        quantity::parse_scaled(text, resource.scale() * HOUR).ok().map(|amount| (resource, amount))
+    };
+    figures.iter().filter_map(amount).collect()
+}
+
+pub(super) fn store(status: &mut SparkQuotaStatus, meter: &Meter, starvation: Starvation) {
+    let time = |time: Millis| Time(timestamp(time));
+    let since = |clock: Option<Millis>| clock.map(|since| MicroTime(timestamp(since)));
+    status.consumed = figures(&meter.consumed);
+    status.metering = Some(Metering {
+        as_of: MicroTime(timestamp(meter.as_of)),
+        period_start: time(meter.period.start),
+        period_end: time(meter.period.end),
+        previous_start: time(meter.previous_period.start),
+        previous_end: time(meter.previous_period.end),
+        previous: figures(&meter.previous),
+        total: figures(&meter.total),
+    });
+    status.starved_since = (starvation != Starvation::default()).then(|| StarvedSince {
+        guarantee: since(starvation.guarantee),
+        fair_share: since(starvation.fair_share),
+        app_share: since(starvation.app_share),
+    });
+}
+
+pub fn meter(status: &SparkQuotaStatus) -> Option<Meter> {
+    let stored = status.metering.as_ref()?;
+    let span = |start: &Time, end: &Time| Span { start: start.0.as_millisecond(), end: end.0.as_millisecond() };
+    Some(Meter {
+        as_of: stored.as_of.0.as_millisecond(),
+        period: span(&stored.period_start, &stored.period_end),
+        consumed: metered(&status.consumed),
+        previous_period: span(&stored.previous_start, &stored.previous_end),
+        previous: metered(&stored.previous),
+        total: metered(&stored.total),
+    })
+}
+
+pub(super) fn starvation(status: &SparkQuotaStatus) -> Starvation {
+    let stored = status.starved_since.clone().unwrap_or_default();
+    let clock = |since: Option<MicroTime>| since.map(|since| since.0.as_millisecond());
+    Starvation {
+        guarantee: clock(stored.guarantee),
+        fair_share: clock(stored.fair_share),
+        app_share: clock(stored.app_share),
+    }
+}

@@ -1,0 +1,165 @@
+//! Turns the ledger's report into a status, its metrics, and the events for what changed.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use sparkquota_crd::{AppCounts, Lack, LevelStatus, SparkQuotaStatus, Summary, TopApp, WaitingApp};
+use sparkquota_footprint::pod::MAX_RESOURCES;
+use sparkquota_footprint::quantity::{abbreviate, format, parse};
+use sparkquota_footprint::{Limits, Resource, Resources};
+use sparkquota_ledger::{AppReport, LevelReport, QuotaKey, Reason, Wait};
+
+use super::conditions::{self, Finding, Kind};
+use super::{Stored, Target, metering};
+use crate::View;
+use crate::amounts::{figures, shown};
+use crate::clock::timestamp;
+use crate::enforcement::Enforcer;
+use crate::series::Sheet;
+
+/// Pools have no `warnAtPercent`.
+const POOL_WARNS_AT: u32 = 80;
+
+pub(super) struct Rendered {
+    /// A pool's has only `level`.
+    pub status: SparkQuotaStatus,
+    pub sheet: Sheet,
+    /// Whether its meter is running.
+    pub busy: bool,
+}
+
+pub(super) fn render(target: &Target, view: &View, enforcer: &Enforcer, stored: &Stored) -> Option<Rendered> {
+    match target {
+        Target::Quota(key) => quota(key, view, enforcer, stored),
+        Target::Pool(name) => {
+            let (pool, report) = (view.pools.get(name)?, view.ledger().pool_report(name)?);
+            // With no limit, pods reach the scheduler, and an autoscaler can bring the first node.
+            let no_nodes = view.node_capacity(pool).filter(Limits::is_empty);
+            let no_nodes = no_nodes
+                .map(|_| ("NoNodes", "No node matches capacityFrom.nodeSelector, so it sets no limit.".to_owned()));
+            let findings = conditions::of_level(&report, &pool.problems, no_nodes, POOL_WARNS_AT);
+            let level = level(&report, pool.generation, findings, view, stored);
+            let sheet = Sheet::of_pool(name, &report, &level.conditions);
+            Some(Rendered { status: SparkQuotaStatus { level, ..SparkQuotaStatus::default() }, sheet, busy: false })
+        }
+    }
+}
+
+fn quota(key: &QuotaKey, view: &View, enforcer: &Enforcer, stored: &Stored) -> Option<Rendered> {
+    let (quota, enforcement) = (view.quotas.get(key)?, enforcer.enforcement(view, &key.namespace));
+    let report = view.ledger().quota_report(key, enforcement.gated_since)?;
+    let findings = conditions::of_quota(quota, &report, &enforcement);
+    let mut status = SparkQuotaStatus {
+        level: level(&report.level, quota.generation, findings, view, stored),
+        headroom: report.headroom.map(|count| i64::try_from(count).unwrap_or(i64::MAX)),
+        top_apps: report.top_apps.iter().map(top_app).collect(),
+        waiting_apps: report.waiting_apps.iter().map(waiting_app).collect(),
+        ..SparkQuotaStatus::default()
+    };
+    metering::store(&mut status, &report.meter, report.starvation);
+    let sheet = Sheet::of_quota([&key.namespace, &key.name], &quota.rules, &report, &status.level.conditions);
+    Some(Rendered { status, sheet, busy: !report.level.totals.used.is_zero() })
+}
+
+fn level(report: &LevelReport, generation: i64, findings: Vec<Finding>, view: &View, stored: &Stored) -> LevelStatus {
+    let totals = &report.totals;
+    let all = |amounts: &Resources| figures(shown(amounts, &report.available));
+    let summary = summary(report, &findings);
+    let condition = |finding: Finding| {
+        let known = stored.conditions.iter().find(|known| known.kind == finding.kind && known.status == finding.status);
+        Condition {
+            type_: finding.kind.name().to_owned(),
+            status: finding.status.to_owned(),
+            reason: finding.reason.to_owned(),
+            message: finding.message,
+            observed_generation: Some(generation),
+            // Stored in whole seconds, and compared with what is stored.
+            last_transition_time: Time(known.map_or(timestamp(view.now / 1000 * 1000), |known| known.since)),
+        }
+    };
+    LevelStatus {
+        observed_generation: Some(generation),
+        used: all(&totals.used),
+        reserved: all(&totals.reserved),
+        waiting: all(&totals.waiting),
+        recurring: all(&totals.recurring),
+        available: figures(report.available.iter()),
+        drivers: all(&totals.drivers),
+        apps: Some(AppCounts { running: totals.running_apps, waiting: totals.waiting_apps }),
+        guaranteed: figures(report.guarantee.iter()),
+        fair_share: figures(report.fair_share.iter()),
+        steady_fair_share: figures(report.steady_fair_share.iter()),
+        summary: Some(summary),
+        conditions: findings.into_iter().map(condition).collect(),
+    }
+}
+
+fn summary(report: &LevelReport, findings: &[Finding]) -> Summary {
+    let committed = report.totals.committed();
+    let column = |resource: &Resource| {
+        let hard = report.hard.get(resource).map(|hard| format!("/{}", abbreviate(resource, hard)));
+        abbreviate(resource, committed.get(resource)) + &hard.unwrap_or_default()
+    };
+    let share = |share: &Limits| {
+        let parts = share.iter().filter(|(resource, _)| **resource != Resource::Pods);
+        let parts: Vec<_> =
+            parts.map(|(resource, amount)| format!("{resource}={}", abbreviate(resource, amount))).collect();
+        (!parts.is_empty()).then(|| parts.join(","))
+    };
+    let trouble = findings.iter().filter(|finding| finding.is_trouble()).map(|finding| finding.kind).min();
+    Summary {
+        cpu: column(&Resource::Cpu),
+        memory: column(&Resource::Memory),
+        r#use: match conditions::fullness(report).first() {
+            Some((.., percent @ ..=9999)) => format!("{percent}%"),
+            Some(_) => ">9999%".to_owned(),
+            None => "-".to_owned(),
+        },
+        state: trouble.map_or("OK", |kind: Kind| kind.events().0).to_owned(),
+        fair_share: share(&report.fair_share),
+        steady_fair_share: share(&report.steady_fair_share),
+    }
+}
+
+fn top_app(app: &AppReport) -> TopApp {
+    TopApp {
+        name: app.title.clone(),
+        user: app.user.as_deref().map(str::to_owned),
+        executors: i64::try_from(app.executors).unwrap_or(i64::MAX),
+        used: figures(app.totals.used.iter().take(MAX_RESOURCES)),
+        reserved: figures(app.totals.reserved.iter().take(MAX_RESOURCES)),
+    }
+}
+
+fn waiting_app(wait: &Wait) -> WaitingApp {
+    WaitingApp {
+        name: wait.app.clone(),
+        place: i64::try_from(wait.place).unwrap_or(i64::MAX),
+        started: wait.started,
+        since: Time(timestamp(wait.since)),
+        reason: wait.reason.name().to_owned(),
+        level: wait.level.clone(),
+        message: wait.message.clone(),
+        lacks: wait.lack.as_ref().map(|lack| {
+            let [need, free, limit] = [lack.need, lack.free, lack.limit].map(|amount| format(&lack.resource, amount));
+            Lack { resource: lack.resource.to_string(), need, free, limit }
+        }),
+    }
+}
+
+/// Reads an entry of `waitingApps` back.
+pub fn read_wait(stored: &WaitingApp) -> Option<Wait> {
+    let lack = stored.lacks.as_ref().and_then(|lack| {
+        let resource = Resource::named(&lack.resource);
+        let [need, free, limit] = [&lack.need, &lack.free, &lack.limit].map(|text| parse(&resource, text).ok());
+        Some(sparkquota_ledger::Lack { need: need?, free: free?, limit: limit?, resource })
+    });
+    Some(Wait {
+        app: stored.name.clone(),
+        started: stored.started,
+        place: usize::try_from(stored.place).ok()?,
+        since: stored.since.0.as_millisecond(),
+        reason: Reason::named(&stored.reason)?,
+        level: stored.level.clone(),
+        lack,
+        message: stored.message.clone(),
+    })
+}

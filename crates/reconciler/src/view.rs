@@ -1,0 +1,246 @@
+//! The cluster as the watches have shown it: the ledger, and the objects that configure it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use kube::Client;
+use sparkquota_footprint::launcher::{AppName, KINDS};
+use sparkquota_footprint::{Limits, Resources, quantity};
+use sparkquota_ledger::{Change, Ledger, Millis, PodSet, QuotaKey};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+
+use crate::api::Failure;
+use crate::clock::Clock;
+use crate::status::Target;
+use crate::watch::{Input, Item, NodeFacts, ObjectName, Source, Watcher};
+use crate::{PoolObject, QuotaObject};
+
+/// Inputs that may queue before the watches are made to wait.
+const BACKLOG: usize = 32;
+
+/// No lock here is held across code that may panic and leave its data half changed.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[derive(Default)]
+pub struct View {
+    pub(crate) ledger: Arc<Mutex<Ledger>>,
+    pub now: Millis,
+    pub quotas: BTreeMap<QuotaKey, Box<QuotaObject>>,
+    pub pools: BTreeMap<String, Box<PoolObject>>,
+    nodes: BTreeMap<String, NodeFacts>,
+    /// The namespaces with our label, and since when.
+    pub labelled: BTreeMap<String, Option<Millis>>,
+    /// The ResourceQuotas that count Spark's pods.
+    pub overlaps: BTreeSet<ObjectName>,
+
+    /// The watches that have yet to deliver a whole list.
+    pub loading: BTreeSet<Source>,
+    /// The watches that are failing, why, and since when. A CRD that is not installed fails with 404.
+    pub failing: BTreeMap<Source, (Failure, Instant)>,
+    /// The sets of pods of which a list is partly applied.
+    pub relisting: BTreeSet<PodSet>,
+    /// The newest ticket for which Spark's pods have been listed.
+    pub(crate) ticket: u64,
+    /// Since the engine last looked: objects whose spec or stored status changed, and messages for the log.
+    pub(crate) touched: BTreeSet<Target>,
+    pub unreadable: Vec<String>,
+    /// How many quotas enforce, by namespace.
+    pub(crate) enforcing: BTreeMap<Arc<str>, usize>,
+    wanted: BTreeSet<Source>,
+}
+
+impl View {
+    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        lock(&self.ledger)
+    }
+
+    /// Whether the figures can be trusted. ResourceQuotas bear on none.
+    pub fn is_whole(&self) -> bool {
+        self.relisting.is_empty() && self.loading.iter().all(|source| *source == Source::ResourceQuotas)
+    }
+
+    fn apply(&mut self, inputs: impl Iterator<Item = Input>) {
+        let shared = self.ledger.clone();
+        let mut ledger = lock(&shared);
+        let mut resize_pools = false;
+        for input in inputs {
+            match input {
+                Input::Pods(changes) => {
+                    if let Some(Change::Relisting(set)) = changes.first() {
+                        self.relisting.insert(*set);
+                    }
+                    changes.into_iter().for_each(|change| ledger.apply(change, self.now));
+                }
+                Input::PodsListed(set, ticket) => {
+                    ledger.apply(Change::Relisted(set), self.now);
+                    self.relisting.remove(&set);
+                    self.loading.remove(&Source::Pods(set));
+                    self.ticket = self.ticket.max(if set == PodSet::Spark { ticket } else { 0 });
+                }
+                Input::Objects(source, objects) => {
+                    self.loading.remove(&source);
+                    for (name, item) in objects {
+                        resize_pools |= self.put(&mut ledger, source, name, item);
+                    }
+                }
+                Input::Unreadable(problem) => self.unreadable.push(problem),
+                Input::Failing(source, failure) => {
+                    let since = self.failing.remove(&source).map_or_else(Instant::now, |(_, since)| since);
+                    self.failing.insert(source, (failure, since));
+                }
+                Input::Following(source) => drop(self.failing.remove(&source)),
+            }
+        }
+        if resize_pools {
+            self.pools.keys().for_each(|name| self.put_pool(&mut ledger, name));
+        }
+        ledger.settle(self.now);
+    }
+
+    /// Returns whether the capacity of nodes changed.
+    fn put(&mut self, ledger: &mut Ledger, source: Source, (namespace, name): ObjectName, item: Option<Item>) -> bool {
+        match (item, source) {
+            (Some(Item::Declared(declared)), _) => ledger.apply(Change::Declared(declared), self.now),
+            (None, Source::Declared(launcher)) => {
+                ledger.apply(Change::DeclaredGone(namespace, AppName { launcher, id: name.into() }), self.now);
+            }
+            (Some(Item::Quota(quota)), _) => self.put_quota(ledger, QuotaKey::new(&namespace, &name), Some(quota)),
+            (None, Source::Quotas) => self.put_quota(ledger, QuotaKey::new(&namespace, &name), None),
+            (Some(Item::Pool(pool)), _) => {
+                self.wanted.extend(pool.nodes.is_some().then_some(Source::Nodes));
+                self.pools.insert(name.clone(), pool);
+                self.put_pool(ledger, &name);
+                self.touched.insert(Target::Pool(name));
+            }
+            (None, Source::Pools) => {
+                self.pools.remove(&name);
+                self.put_pool(ledger, &name);
+                self.touched.insert(Target::Pool(name));
+            }
+            (Some(Item::Node(node)), _) => return self.nodes.insert(name, node.clone()) != Some(node),
+            (None, Source::Nodes) => return self.nodes.remove(&name).is_some(),
+            (Some(Item::Namespace(since)), _) => {
+                self.touch_namespace(&name);
+                self.labelled.insert(name, since);
+            }
+            (None, Source::Namespaces) => {
+                self.touch_namespace(&name);
+                self.labelled.remove(&name);
+            }
+            (item, _) => {
+                let name = (namespace, name);
+                if if item.is_some() { self.overlaps.insert(name.clone()) } else { self.overlaps.remove(&name) } {
+                    self.touch_namespace(&name.0);
+                }
+            }
+        }
+        false
+    }
+
+    pub(crate) fn touch_namespace(&mut self, namespace: &str) {
+        let quotas =
+            self.quotas.range(QuotaKey::new(namespace, "")..).take_while(|(key, _)| *key.namespace == *namespace);
+        self.touched.extend(quotas.map(|(key, _)| Target::Quota(key.clone())));
+    }
+
+    fn put_quota(&mut self, ledger: &mut Ledger, key: QuotaKey, quota: Option<Box<QuotaObject>>) {
+        let old = self.quotas.remove(&key);
+        if old.as_ref().is_some_and(|old| quota.as_ref().is_none_or(|new| new.uid != old.uid)) {
+            ledger.apply(Change::Quota(key.clone(), None), self.now);
+        }
+        let enforces =
+            |quota: &Option<Box<QuotaObject>>| usize::from(quota.as_ref().is_some_and(|quota| quota.rules.enforce));
+        match self.enforcing.get(&key.namespace).unwrap_or(&0) + enforces(&quota) - enforces(&old) {
+            0 => self.enforcing.remove(&key.namespace),
+            count => self.enforcing.insert(key.namespace.clone(), count),
+        };
+        if let Some(quota) = quota {
+            self.wanted.extend(quota.rules.count_other_pods.then_some(Source::Pods(PodSet::Other)));
+            ledger.apply(Change::Quota(key.clone(), Some(Box::new(quota.rules.clone()))), self.now);
+            self.quotas.insert(key.clone(), quota);
+        }
+        self.touched.insert(Target::Quota(key));
+    }
+
+    /// The allocatable of a pool's nodes; `None` if it takes nothing from nodes.
+    pub(crate) fn node_capacity(&self, pool: &PoolObject) -> Option<Limits> {
+        let selector = pool.nodes.as_ref()?;
+        let nodes = self.nodes.values().filter(|node| selector.matches(&node.labels));
+        let sum = nodes.fold(Resources::ZERO, |sum, node| &sum + &node.allocatable);
+        Some(sum.iter().map(|(resource, amount)| (resource.clone(), amount.min(quantity::MAX))).collect())
+    }
+
+    fn put_pool(&self, ledger: &mut Ledger, name: &str) {
+        let rules = self.pools.get(name).map(|pool| {
+            let mut rules = pool.rules.clone();
+            rules.sharing.hard = rules.sharing.hard.tightest(&self.node_capacity(pool).unwrap_or_default());
+            rules
+        });
+        ledger.apply(Change::Pool(name.to_owned(), rules), self.now);
+    }
+}
+
+/// Keeps a [`View`] current. Its watches end when it is dropped.
+pub struct Observer {
+    pub view: View,
+    watcher: Watcher,
+    inputs: mpsc::Receiver<Input>,
+    batch: Vec<Input>,
+    tickets: watch::Sender<u64>,
+    pub(crate) started: BTreeSet<Source>,
+    tasks: JoinSet<()>,
+    clock: Clock,
+}
+
+impl Observer {
+    /// Follows Spark's pods, the launchers' resources, quotas and pools, in one namespace or in all. Other pods and
+    /// nodes are followed once a quota or a pool needs them.
+    pub fn start(client: Client, namespace: Option<String>, renew_every: Duration) -> Self {
+        let ((sender, inputs), tickets) = (mpsc::channel(BACKLOG), watch::Sender::new(0));
+        let mut observer = Self {
+            view: View::default(),
+            watcher: Watcher { client, namespace, renew_every, inputs: sender, tickets: tickets.subscribe() },
+            inputs,
+            batch: Vec::new(),
+            tickets,
+            started: BTreeSet::new(),
+            tasks: JoinSet::new(),
+            clock: Clock::default(),
+        };
+        let declared = KINDS.iter().map(|kind| Source::Declared(kind.launcher));
+        [Source::Pods(PodSet::Spark), Source::Quotas, Source::Pools]
+            .into_iter()
+            .chain(declared)
+            .for_each(|source| observer.follow(source));
+        observer
+    }
+
+    pub fn follow(&mut self, source: Source) {
+        if self.started.insert(source) {
+            self.view.loading.insert(source);
+            self.tasks.spawn(self.watcher.clone().follow(source));
+        }
+    }
+
+    /// Waits for news. Nothing is lost if this is cancelled; [`Observer::absorb`] takes it in.
+    pub async fn listen(&mut self) {
+        self.inputs.recv_many(&mut self.batch, BACKLOG).await;
+    }
+
+    /// Applies the news, if any, and settles the ledger at the present time.
+    pub fn absorb(&mut self) {
+        self.view.now = self.clock.now();
+        self.view.apply(self.batch.drain(..));
+        std::mem::take(&mut self.view.wanted).into_iter().for_each(|source| self.follow(source));
+    }
+
+    /// Asks for a list of Spark's pods that includes every write made so far. Returns the ticket that the view will show.
+    pub(crate) fn relist(&self) -> u64 {
+        self.tickets.send_modify(|ticket| *ticket += 1);
+        *self.tickets.borrow()
+    }
+}

@@ -1,0 +1,78 @@
+//! Follows the cluster. Each object is reduced as it arrives, and only the reduction is passed on.
+
+mod objects;
+mod pods;
+mod protobuf;
+
+use std::fmt;
+use std::time::Duration;
+
+use kube::Client;
+use sparkquota_footprint::launcher::Launcher;
+use sparkquota_ledger::{Change, PodSet};
+use tokio::sync::{mpsc, watch};
+
+pub(crate) use objects::{Item, NodeFacts, ObjectName};
+
+use crate::api::Failure;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    Pods(PodSet),
+    Quotas,
+    Pools,
+    Declared(Launcher),
+    Nodes,
+    /// Those with our label.
+    Namespaces,
+    ResourceQuotas,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self, self.api()) {
+            (Self::Pods(PodSet::Other), _) => f.write_str("other pods"),
+            (_, api) if api.group.is_empty() => f.write_str(&api.plural),
+            (_, api) => write!(f, "{}.{}", api.plural, api.group),
+        }
+    }
+}
+
+pub(crate) enum Input {
+    Pods(Vec<Change>),
+    /// A whole list of pods is in. It is as new as the request with this ticket; 0 if it came from a cache.
+    PodsListed(PodSet, u64),
+    /// `None` for an object that is gone.
+    Objects(Source, Vec<(ObjectName, Option<Item>)>),
+    /// An object that could not be reduced, and why.
+    Unreadable(String),
+    Failing(Source, Failure),
+    Following(Source),
+}
+
+/// What every watch needs.
+#[derive(Clone)]
+pub(crate) struct Watcher {
+    pub client: Client,
+    /// `None` for the whole cluster.
+    pub namespace: Option<String>,
+    /// Each watch is renewed this often, so that one that has gone silent is noticed.
+    pub renew_every: Duration,
+    pub inputs: mpsc::Sender<Input>,
+    /// A new number asks for Spark's pods to be listed again, from etcd's present.
+    pub tickets: watch::Receiver<u64>,
+}
+
+impl Watcher {
+    pub async fn follow(self, source: Source) {
+        match source {
+            Source::Pods(set) => self.follow_pods(set).await,
+            _ => self.follow_objects(source).await,
+        }
+    }
+
+    async fn send(&self, input: Input) {
+        // The receiver is only dropped together with the watches.
+        let _ = self.inputs.send(input).await;
+    }
+}

@@ -1,0 +1,148 @@
+//! Lists and watches pods as protobuf. kube speaks only JSON, which takes the API server over twice as long to encode.
+
+use std::time::Duration;
+
+use http::Request;
+use http::header::ACCEPT;
+use sparkquota_footprint::pod::Pod;
+use sparkquota_footprint::{PodFacts, Uid};
+use sparkquota_ledger::{Change, PodSet};
+
+use super::protobuf::{self, ListMeta, Reader, Status};
+use super::{Input, Source, Watcher};
+use crate::api::{self, Backoff, Failure};
+
+/// Small enough that a release never waits long behind a list.
+const BATCH: usize = 128;
+/// For lists from etcd, which the API server holds in memory page by page. Its cache ignores the limit.
+const PAGE: usize = 2000;
+
+/// How new a list must be.
+enum Freshness {
+    /// Whatever the API server's cache has; the watch brings the rest.
+    Any,
+    /// A relist must not take the view back in time.
+    NotOlderThan(String),
+    Present,
+}
+
+impl Watcher {
+    pub(super) async fn follow_pods(mut self, set: PodSet) {
+        let mut tickets = self.tickets.clone();
+        let (mut version, mut relist, mut backoff) = (String::new(), Some(Freshness::Any), Backoff::default());
+        loop {
+            let step = match &relist {
+                Some(freshness) => self.list(set, freshness).await.map(|listed| (version, relist) = (listed, None)),
+                None => tokio::select! {
+                    ended = self.watch(set, &mut version) => ended,
+                    Ok(()) = tickets.changed(), if set == PodSet::Spark => {
+                        relist = Some(Freshness::Present);
+                        Ok(())
+                    }
+                },
+            };
+            let Err(failure) = step else {
+                backoff = Backoff::default();
+                continue;
+            };
+            // 410: the version is too old. 504: it is newer than the API server's own, as after a restore of etcd.
+            if failure.is(410) || failure.is(504) {
+                relist =
+                    Some(if relist.is_none() { Freshness::NotOlderThan(version.clone()) } else { Freshness::Present });
+            }
+            self.send(Input::Failing(Source::Pods(set), failure.clone())).await;
+            backoff.wait(&failure).await;
+        }
+    }
+
+    async fn open(&self, set: PodSet, query: &str) -> Result<Reader, Failure> {
+        let scope = self.namespace.as_ref().map_or_else(String::new, |namespace| format!("/namespaces/{namespace}"));
+        let selector = match set {
+            PodSet::Spark => "labelSelector=spark-role",
+            PodSet::Other => {
+                "labelSelector=%21spark-role&fieldSelector=status.phase%21%3DSucceeded,status.phase%21%3DFailed"
+            }
+        };
+        let request =
+            Request::get(format!("/api/v1{scope}/pods?{selector}&{query}")).header(ACCEPT, protobuf::MEDIA_TYPE);
+        let message = |body: &[u8]| Some(protobuf::decode::<Status>(&protobuf::unwrap(body).ok()?).ok()?.message);
+        api::send(&self.client, request, Vec::new(), message).await.map(Reader::new)
+    }
+
+    /// Returns the version from which to watch.
+    async fn list(&mut self, set: PodSet, freshness: &Freshness) -> Result<String, Failure> {
+        let (mut query, ticket) = match freshness {
+            Freshness::Any => ("resourceVersion=0".to_owned(), 0),
+            Freshness::NotOlderThan(version) => {
+                (format!("resourceVersion={version}&resourceVersionMatch=NotOlderThan"), 0)
+            }
+            Freshness::Present => (format!("limit={PAGE}"), *self.tickets.borrow()),
+        };
+        let mut batch = vec![Change::Relisting(set)];
+        loop {
+            let mut reader = self.open(set, &query).await?;
+            let (end, mut meta) = (reader.open_list().await?, ListMeta::default());
+            while let Some((field, bytes)) = reader.next_in_list(end).await? {
+                match field {
+                    1 => meta = protobuf::decode(bytes)?,
+                    _ => batch.extend(self.reduce(protobuf::decode(bytes).as_ref()).await),
+                }
+                if batch.len() >= BATCH {
+                    self.send(Input::Pods(std::mem::take(&mut batch))).await;
+                    // The engine runs on this thread too.
+                    tokio::task::yield_now().await;
+                }
+            }
+            if meta.next_page.is_empty() {
+                self.send(Input::Pods(batch)).await;
+                self.send(Input::PodsListed(set, ticket)).await;
+                return Ok(meta.resource_version);
+            }
+            query = format!("limit={PAGE}&continue={}", meta.next_page);
+        }
+    }
+
+    /// Follows one watch to its end, keeping `version` at the last event passed on.
+    async fn watch(&self, set: PodSet, version: &mut String) -> Result<(), Failure> {
+        let seconds = self.renew_every.as_secs();
+        let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}");
+        let events = async {
+            let mut reader = self.open(set, &query).await?;
+            self.send(Input::Following(Source::Pods(set))).await;
+            while let Some(event) = reader.next_event().await? {
+                let object = protobuf::unwrap(&event.object.raw)?;
+                if event.kind == "ERROR" {
+                    let Status { message, code } = protobuf::decode(&object)?;
+                    return Err(Failure { code: u16::try_from(code).ok(), message, retry_after: None });
+                }
+                let pod = protobuf::decode::<Pod>(&object);
+                let change = match (event.kind.as_str(), &pod) {
+                    ("BOOKMARK", _) => None,
+                    ("DELETED", Ok(pod)) => Uid::parse(&pod.metadata.uid).map(|uid| Change::PodGone(set, uid)),
+                    _ => self.reduce(pod.as_ref()).await,
+                };
+                if let Some(change) = change {
+                    self.send(Input::Pods(vec![change])).await;
+                }
+                if let Ok(pod) = pod {
+                    *version = pod.metadata.resource_version;
+                }
+            }
+            Ok(())
+        };
+        let overdue = self.renew_every + Duration::from_secs(5);
+        tokio::time::timeout(overdue, events)
+            .await
+            .unwrap_or_else(|_| Err(Failure::unanswered("the watch went silent")))
+    }
+
+    async fn reduce(&self, pod: Result<&Pod, &Failure>) -> Option<Change> {
+        let problem = match pod.map(|pod| (PodFacts::of(pod), &pod.metadata)) {
+            Ok((Ok(facts), _)) => return Some(Change::Pod(Box::new(facts))),
+            Ok((Err(bad), meta)) => format!("pod {}/{} is not counted: {bad}", meta.namespace, meta.name),
+            Err(_) => "a pod that could not be decoded is not counted".to_owned(),
+        };
+        self.send(Input::Unreadable(problem)).await;
+        None
+    }
+}

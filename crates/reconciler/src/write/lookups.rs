@@ -1,0 +1,103 @@
+//! Answers the ledger's questions about objects that are not watched.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::Client;
+use serde::Deserialize;
+use sparkquota_footprint::Footprint;
+use sparkquota_footprint::launcher::submit::{self, SettingsSource};
+use sparkquota_ledger::{Change, Effect, Millis, RunRef};
+
+use super::Aftermath;
+use crate::api::{self, Backoff, Failure};
+
+/// spark-submit creates the ConfigMap up to 1.3 s after the driver, and later on a busy machine.
+const CONFIG_MAP_PATIENCE: Millis = 6000;
+const POLL: Duration = Duration::from_millis(150);
+
+#[derive(Deserialize)]
+struct ConfigMap {
+    #[serde(default)]
+    data: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+struct Owner {
+    status: OwnerStatus,
+}
+
+#[derive(Deserialize)]
+struct OwnerStatus {
+    phase: Option<String>,
+}
+
+/// Repeats a read until the API server answers it or forbids it.
+async fn read<T: serde::de::DeserializeOwned>(
+    client: &Client,
+    run: &RunRef,
+    kind: &str,
+    name: &str,
+) -> Result<Option<T>, Failure> {
+    if !api::is_name(name) {
+        return Ok(None);
+    }
+    let mut backoff = Backoff::default();
+    loop {
+        match api::get(client, &format!("/api/v1/namespaces/{}/{kind}/{name}", run.namespace)).await {
+            Err(failure) if !failure.is(403) => backoff.wait(&failure).await,
+            answer => return answer,
+        }
+    }
+}
+
+/// The settings may hold secrets, so only the footprint leaves this function.
+async fn footprint(
+    client: &Client,
+    run: &RunRef,
+    source: &SettingsSource,
+    version: &str,
+    created: Millis,
+) -> Result<Footprint, String> {
+    // The API server's clock dated the pod; ours must not stretch the wait.
+    let age = (Timestamp::now().as_millisecond() - created).clamp(0, CONFIG_MAP_PATIENCE);
+    let deadline = tokio::time::Instant::now() + Duration::from_millis((CONFIG_MAP_PATIENCE - age).unsigned_abs());
+    let entry = async |name: &str, key: &str| loop {
+        match read::<ConfigMap>(client, run, "configmaps", name).await.map_err(|failure| failure.message)? {
+            Some(mut found) => return found.data.remove(key).ok_or_else(|| format!("ConfigMap {name} has no {key}")),
+            None if tokio::time::Instant::now() >= deadline => {
+                return Err(format!("ConfigMap {name:?} does not exist"));
+            }
+            None => tokio::time::sleep(POLL).await,
+        }
+    };
+    let properties = entry(&source.properties, submit::PROPERTIES_KEY).await?;
+    let template = match &source.executor_template {
+        Some(name) => entry(name, submit::TEMPLATE_KEY).await.ok(),
+        None => None,
+    };
+    let estimate = submit::from_config_maps(&properties, template.as_deref(), version)
+        .and_then(|submission| submission.estimate());
+    estimate.map(|estimate| estimate.footprint()).map_err(|bad| format!("{} {}", bad.field, bad.problem))
+}
+
+pub(super) async fn carry_out(client: Client, effect: Effect) -> Aftermath {
+    let change = match effect {
+        Effect::ReadSettings { run, source, version, created } => {
+            let footprint = footprint(&client, &run, &source, &version, created).await.inspect_err(|why| {
+                tracing::info!(namespace = %run.namespace, app = %run.app.id, why, "assuming one executor the size of the driver");
+            });
+            Some(Change::Settings(run, footprint.ok().map(Box::new)))
+        }
+        Effect::CheckOwner { run, owner } => {
+            let runs = |owner: Owner| !matches!(owner.status.phase.as_deref(), Some("Succeeded" | "Failed"));
+            // If we may not look, releasing a leftover is the smaller harm.
+            let alive =
+                read::<Owner>(&client, &run, "pods", &owner).await.map_or(true, |owner| owner.is_some_and(runs));
+            Some(Change::Owner(run, alive))
+        }
+        _ => None,
+    };
+    Aftermath { change, event: None }
+}

@@ -1,0 +1,98 @@
+//! Carries out the ledger's effects, a bounded number at a time.
+
+mod events;
+mod lanes;
+mod lookups;
+pub(crate) mod pods;
+
+use kube::Client;
+use sparkquota_ledger::{Change, Effect};
+
+pub(crate) use events::Event;
+use lanes::Lanes;
+
+use crate::Health;
+use crate::api::Failure;
+use crate::lease::Leadership;
+
+/// The right to write, for one term.
+#[derive(Clone)]
+pub(crate) struct Pen {
+    pub client: Client,
+    pub health: std::sync::Arc<Health>,
+    pub identity: std::sync::Arc<str>,
+    pub leadership: Leadership,
+    pub term: i32,
+}
+
+impl Pen {
+    pub fn is_valid(&self) -> bool {
+        self.leadership.term().is_some_and(|term| term.number == self.term)
+    }
+
+    /// Sends one write, unless the term is over. Then it waits for the engine to drop it.
+    pub async fn once<T>(&self, kind: &str, write: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        if !self.is_valid() {
+            return std::future::pending().await;
+        }
+        let outcome = write.await;
+        self.health.count_write(kind, &outcome);
+        outcome
+    }
+}
+
+/// What a finished job has to tell the ledger, and the cluster's users.
+#[derive(Default)]
+pub(crate) struct Aftermath {
+    pub change: Option<Change>,
+    pub event: Option<Event>,
+}
+
+/// Three kinds of work, apart, so that neither slow lookups nor a flood of events delays a release.
+pub(crate) struct Writer {
+    pods: Lanes<Effect>,
+    lookups: Lanes<Effect>,
+    events: Lanes<Event>,
+}
+
+impl Default for Writer {
+    fn default() -> Self {
+        Self { pods: Lanes::new(32, 8), lookups: Lanes::new(64, 32), events: Lanes::new(2, 1) }
+    }
+}
+
+impl Writer {
+    pub fn submit(&mut self, effect: Effect, pen: &Pen) {
+        match &effect {
+            Effect::Release { pod, .. } | Effect::Evict { pod, .. } => self.pods.push(pod.namespace.clone(), effect),
+            Effect::ReadSettings { run, .. } | Effect::CheckOwner { run, .. } => {
+                self.lookups.push(run.namespace.clone(), effect)
+            }
+            Effect::Notify(notice) => self.announce(Event::of(notice), pen),
+        }
+    }
+
+    pub fn announce(&mut self, event: Event, pen: &Pen) {
+        const MOST_QUEUED: usize = 1000;
+        if self.events.queued(&event.namespace) < MOST_QUEUED {
+            self.events.push(event.namespace.clone(), event);
+        } else {
+            pen.health.dropped_events.inc();
+        }
+    }
+
+    pub fn dispatch(&mut self, pen: &Pen) {
+        self.pods.dispatch(|effect| pods::carry_out(pen.clone(), effect));
+        self.lookups.dispatch(|effect| lookups::carry_out(pen.client.clone(), effect));
+        self.events.dispatch(|event| event.send(pen.clone()));
+    }
+
+    /// Nothing is lost if this is cancelled.
+    pub async fn finished(&mut self) -> Aftermath {
+        tokio::select! {
+            done = self.pods.finished() => done,
+            done = self.lookups.finished() => done,
+            done = self.events.finished() => done,
+        }
+    }
+}
