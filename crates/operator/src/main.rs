@@ -1,1 +1,111 @@
-fn main() {}
+//! The operator: flags, wiring, and its two HTTP servers.
+//!
+//! ```text
+//! main thread:     the engine (watches, ledger, writers, lease) and the certificate keeper
+//! server threads:  /metrics, /healthz, /readyz; the admission webhook
+//! ```
+
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod certificate;
+mod flags;
+mod monitoring;
+mod uninstall;
+mod webhook;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use clap::Parser;
+use kube::{Client, Config};
+use sparkquota_reconciler::api::{self, Failure};
+use sparkquota_reconciler::{Engine, Health, Settings, lease};
+use tokio::signal::unix::{SignalKind, signal};
+
+use flags::{Command, Flags};
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let flags = Flags::parse();
+    flags.start_logging();
+    match run(flags).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(flags: Flags) -> Result<()> {
+    let (config, client) = connect(&flags).await?;
+    if let Some(Command::Uninstall) = flags.command {
+        return uninstall::run(&client).await;
+    }
+    let namespace = match flags.namespace.clone() {
+        Some(namespace) => namespace,
+        None => match lease::find_namespace(&client).await {
+            Ok(found) => found.unwrap_or_else(|| config.default_namespace.clone()),
+            // Who may not look has the chart's own rights, so try where the chart is usually installed.
+            Err(_) => lease::NAME.to_owned(),
+        },
+    };
+    let settings = Settings {
+        namespace: namespace.clone(),
+        identity: flags.identity.clone().unwrap_or_else(|| format!("sparkquota-{:08x}", fastrand::u32(..))),
+        lease: Duration::from_secs(flags.lease_seconds),
+        report_only: flags.report_only,
+    };
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), identity = settings.identity, namespace, "starting");
+    let engine = Engine::new(&config, settings, Health::new()?)?;
+
+    // Threads of their own, so that a scrape never delays a release, nor a relist an admission.
+    let servers = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let servers = Box::leak(Box::new(servers)).handle();
+    let keeper = flags.webhook_addr.map(|_| certificate::Keeper::new(client, &namespace, &flags)).transpose()?;
+    if let Some(address) = flags.metrics_addr {
+        monitoring::serve(
+            servers,
+            address,
+            engine.shared.clone(),
+            keeper.as_ref().map(certificate::Keeper::is_serving),
+        )?;
+    }
+    if let Some((address, keeper)) = flags.webhook_addr.zip(keeper) {
+        webhook::serve(servers, address, engine.shared.clone(), keeper.tls())?;
+        tokio::spawn(keeper.run());
+    }
+
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shutdown = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("shutting down");
+    };
+    engine.run(shutdown).await.map_err(|problem| anyhow!(problem))?;
+    // The Service goes on sending admission requests here for a moment. Unanswered, their pods would skip the queue.
+    tokio::time::sleep(Duration::from_secs(flags.linger_seconds)).await;
+    Ok(())
+}
+
+async fn connect(flags: &Flags) -> Result<(Config, Client)> {
+    let config = match &flags.kubeconfig {
+        Some(path) => {
+            let file = kube::config::Kubeconfig::read_from(path)
+                .with_context(|| format!("--kubeconfig {}", path.display()))?;
+            Config::from_custom_kubeconfig(file, &Default::default()).await?
+        }
+        None => Config::infer()
+            .await
+            .map_err(|_| anyhow!("found no cluster: set KUBECONFIG, pass --kubeconfig, or run in a pod"))?,
+    };
+    let client = Client::try_from(config.clone())?;
+    let unreachable = |failure: Failure| {
+        anyhow!("cannot use the cluster at {} ({failure}): check the kubeconfig and the network", config.cluster_url)
+    };
+    api::get::<serde::de::IgnoredAny>(&client, "/version").await.map_err(unreachable)?;
+    Ok((config, client))
+}

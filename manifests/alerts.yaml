@@ -1,0 +1,102 @@
+# Prometheus alert rules. Each has an entry in docs/alerts.md.
+groups:
+- name: sparkquota
+  rules:
+  - alert: SparkQuotaNearLimit
+    expr: max by (namespace, quota) (sparkquota_condition{condition="NearLimit"}) == 1
+    for: 15m
+    labels: {severity: info}
+    annotations:
+      summary: "Quota {{ $labels.namespace }}/{{ $labels.quota }} is near its limit."
+      runbook: docs/alerts.md#sparkquotanearlimit
+  - alert: SparkQuotaExceeded
+    expr: max by (namespace, quota) (sparkquota_condition{condition="Exceeded"}) == 1
+    for: 1m
+    labels: {severity: warning}
+    annotations:
+      summary: "Quota {{ $labels.namespace }}/{{ $labels.quota }} is over its limit."
+      runbook: docs/alerts.md#sparkquotaexceeded
+  - alert: SparkQuotaUnsizableApplication
+    expr: max by (namespace) (sparkquota_apps{state="unsizable"} or sparkquota_unmatched_apps{state="unsizable"}) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "An application in {{ $labels.namespace }} has settings that cannot be sized."
+      runbook: docs/alerts.md#sparkquotaunsizableapplication
+  - alert: SparkQuotaNotReady
+    expr: max by (namespace, quota) (sparkquota_condition{condition="Ready"}) == 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "Quota {{ $labels.namespace }}/{{ $labels.quota }} does not work as written."
+      runbook: docs/alerts.md#sparkquotanotready
+  - alert: SparkQuotaPoolNotReady
+    expr: max by (pool) (sparkquota_pool_condition{condition="Ready"}) == 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "Pool {{ $labels.pool }} does not work as written."
+      runbook: docs/alerts.md#sparkquotapoolnotready
+  - alert: SparkQuotaLongWait
+    expr: time() - min by (namespace, quota) (sparkquota_waiting_since_seconds) > 3600
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "An application has waited over an hour in quota {{ $labels.namespace }}/{{ $labels.quota }}."
+      runbook: docs/alerts.md#sparkquotalongwait
+  - alert: SparkQuotaBypassed
+    expr: max by (namespace, quota) (sparkquota_bypassed_pods) > 0
+    for: 1m
+    labels: {severity: warning}
+    annotations:
+      summary: "Pods in quota {{ $labels.namespace }}/{{ $labels.quota }} started without passing the queue."
+      runbook: docs/alerts.md#sparkquotabypassed
+  - alert: SparkQuotaNotEnforcing
+    expr: max by (namespace, quota) (sparkquota_condition{condition="Enforcing"}) == 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "Quota {{ $labels.namespace }}/{{ $labels.quota }} asks for enforcement, which is not in place."
+      runbook: docs/alerts.md#sparkquotanotenforcing
+  - alert: SparkQuotaOverlapsResourceQuota
+    expr: max by (namespace) (sparkquota_condition{condition="Overlap"}) == 1
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "A ResourceQuota in {{ $labels.namespace }} can fail the jobs that SparkQuota holds."
+      runbook: docs/alerts.md#sparkquotaoverlapsresourcequota
+  - alert: SparkQuotaStarved
+    expr: max by (namespace, quota) (sparkquota_condition{condition="Starved"}) == 1
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "Quota {{ $labels.namespace }}/{{ $labels.quota }} is not getting its share of its pool."
+      runbook: docs/alerts.md#sparkquotastarved
+  - alert: SparkQuotaBudgetSpent
+    expr: max by (namespace, quota) (sparkquota_condition{condition="BudgetSpent"}) == 1
+    for: 1m
+    labels: {severity: warning}
+    annotations:
+      summary: "Quota {{ $labels.namespace }}/{{ $labels.quota }} has spent its budget."
+      runbook: docs/alerts.md#sparkquotabudgetspent
+  - alert: SparkQuotaOperatorAbsent
+    expr: absent(sparkquota_leader == 1)
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: "No SparkQuota operator leads; figures are old and held pods stay held."
+      runbook: docs/alerts.md#sparkquotaoperatorabsent
+  - alert: SparkQuotaStale
+    expr: max by (watch) (sparkquota_watch_stale_seconds) > 60
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: "The operator cannot watch {{ $labels.watch }}, so its figures are old."
+      runbook: docs/alerts.md#sparkquotastale
+  - alert: SparkQuotaWritesFailing
+    expr: sum by (kind) (rate(sparkquota_write_errors_total[5m])) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "The operator keeps failing to write: {{ $labels.kind }}."
+      runbook: docs/alerts.md#sparkquotawritesfailing

@@ -1,0 +1,65 @@
+# Amounts have no type in the CRDs, so that `cpu: 0.5` is accepted. This refuses the usual mistakes instead.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sparkquota-amounts
+  labels: {{ include "sparkquota.labels" . }}
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [sparkquota.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [sparkquotas, sparkquotapools]}
+  matchConditions:
+  - {name: spec-changed, expression: "has(object.spec) && (oldObject == null || dyn(oldObject).?spec != dyn(object).?spec)"}
+  variables:
+  - {name: spec, expression: "dyn(object.spec)"}
+  - name: lists
+    expression: >-
+      {'spec.hard': variables.spec.?hard.orValue({}), 'spec.guaranteed': variables.spec.?guaranteed.orValue({}),
+       'spec.perApp': variables.spec.?perApp.orValue({}), 'spec.perUser.hard': variables.spec.?perUser.?hard.orValue({}),
+       'spec.budget.hours': variables.spec.?budget.?hours.orValue({})}
+  - name: entries
+    expression: >-
+      variables.lists.map(field, variables.lists[field].map(key, {
+        'field': string(field), 'key': string(key),
+        'name': string(key).startsWith('requests.') ? string(key).substring(9) : string(key),
+        'text': type(variables.lists[field][key]) in [dyn(int), dyn(double), dyn(string)] ? string(variables.lists[field][key]).trim() : ''}))
+  - name: meant
+    expression: >-
+      {'cpu': 'cpu', 'cpus': 'cpu', 'core': 'cpu', 'cores': 'cpu', 'vcores': 'cpu', 'memory': 'memory', 'mem': 'memory',
+       'ram': 'memory', 'pod': 'pods', 'pods': 'pods', 'count/pods': 'pods', 'executors': 'pods',
+       'gpu': 'it with its vendor, as in nvidia.com/gpu', 'gpus': 'it with its vendor, as in nvidia.com/gpu'}
+  - name: problems
+    expression: >-
+      variables.entries.map(list, list.map(e,
+        e.key.startsWith('limits.')
+          ? e.field + ': "' + e.key + '" is a limit, and only requests are counted; write ' + e.key.substring(7)
+        : !e.name.matches('^(cpu|memory|pods|ephemeral-storage|hugepages-[A-Za-z0-9]+|[-_.A-Za-z0-9]+/[-_.A-Za-z0-9]+)$')
+            || e.name.startsWith('count/') || e.name.contains('storage.k8s.io/')
+          ? e.field + ': "' + e.key + '" is not a resource of pods; ' + (e.name.lowerAscii() in variables.meant
+              ? 'write ' + variables.meant[e.name.lowerAscii()]
+              : 'use cpu, memory, pods, ephemeral-storage, hugepages-* or a device such as nvidia.com/gpu')
+        : e.key != e.name && e.name in variables.lists[e.field]
+          ? e.field + ': "' + e.key + '" means the same as ' + e.name + '; keep one'
+        : !isQuantity(e.text) || !e.text.matches('^[-+]?[.]?[0-9]')
+          ? e.field + '.' + e.key + ': "' + e.text + '" is not a Kubernetes quantity'
+            + (e.name != 'cpu' && e.name != 'pods' && !e.name.contains('/') && e.text.matches('^[0-9.]+[KMGTPkmgtp][A-Za-z]*$')
+              ? '; write ' + e.text.find('^[0-9.]+[A-Za-z]').upperAscii() + 'i' : '')
+        : quantity(e.text).isLessThan(quantity('0'))
+          ? e.field + '.' + e.key + ': "' + e.text + '" is negative'
+        : e.name == 'cpu' ? ''
+        : e.name == 'pods' || e.name.contains('/')
+          ? (e.field == 'spec.budget.hours' || quantity(e.text).asApproximateFloat() > 1e15
+              || double(int(quantity(e.text).asApproximateFloat())) == quantity(e.text).asApproximateFloat()
+            ? '' : e.field + '.' + e.key + ': "' + e.text + '" is not a whole number')
+        : e.text.endsWith('m') && quantity(e.text).isGreaterThan(quantity('0')) && quantity(e.text).isLessThan(quantity('1Mi'))
+          ? e.field + '.' + e.key + ': "' + e.text + '" is in thousandths of a byte; write ' + e.text.find('^[0-9.]+') + 'Mi'
+        : ''
+      ).filter(problem, problem != '').join('. ')).filter(problems, problems != '')
+  validations:
+  - expression: "size(variables.problems) == 0"
+    messageExpression: "variables.problems.join('. ') + '.'"
+  - expression: >-
+      variables.spec.?selector.?matchExpressions.orValue([]).all(e, e.operator in ['In', 'NotIn', 'Exists', 'DoesNotExist'])
+    message: "spec.selector.matchExpressions.operator must be In, NotIn, Exists or DoesNotExist."
+---
+{{ include "sparkquota.binding" "sparkquota-amounts" }}

@@ -1,0 +1,176 @@
+{{- if .Values.enforcement.enabled }}
+{{- $operator := printf "request.userInfo.username == '%s'" (include "sparkquota.user" .) }}
+{{- $admin := include "sparkquota.may" "release" }}
+{{- $stamps := "['sparkquota.io/quota', 'sparkquota.io/floor', 'sparkquota.io/released']" }}
+# The gate comes first, and a held pod's stamps count for nothing. So this refuses only forgeries that missed the gate.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sparkquota-new-pods
+  labels: {{ include "sparkquota.labels" . }}
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    {{ include "sparkquota.enforcing" . }}
+    objectSelector: {matchExpressions: [{key: spark-role, operator: Exists}]}
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]
+  validations:
+  - expression: >-
+      !object.metadata.?annotations[?'sparkquota.io/quota'].hasValue()
+      || object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'sparkquota.io/admission') || {{ $admin }}
+    message: The annotation sparkquota.io/quota is written by SparkQuota alone; remove it.
+    reason: Forbidden
+  - expression: >-
+      object.metadata.?annotations[?'sparkquota.io/user'].orValue(request.userInfo.username) == request.userInfo.username
+      || {{ include "sparkquota.may" "delegate" }}
+    message: Naming another user in sparkquota.io/user takes the ClusterRole sparkquota-delegate.
+    reason: Forbidden
+---
+{{ include "sparkquota.binding" "sparkquota-new-pods" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sparkquota-pod-edits
+  labels: {{ include "sparkquota.labels" . }}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}]
+  variables:
+  - {name: operator, expression: "{{ $operator }}"}
+  - name: tenant
+    expression: >-
+      !variables.operator && namespaceObject.metadata.?labels[?'sparkquota.io/enforce'].orValue('') == 'true'
+  - {name: admin, expression: "{{ $admin }}"}
+  - {name: gates, expression: "object.spec.?schedulingGates.orValue([]).map(g, g.name)"}
+  - {name: oldGates, expression: "oldObject.spec.?schedulingGates.orValue([]).map(g, g.name)"}
+  - {name: notes, expression: "object.metadata.?annotations.orValue({})"}
+  - {name: oldNotes, expression: "oldObject.metadata.?annotations.orValue({})"}
+  - {name: labels, expression: "object.metadata.?labels.orValue({})"}
+  - {name: oldLabels, expression: "oldObject.metadata.?labels.orValue({})"}
+  - {name: held, expression: "'sparkquota.io/admission' in variables.oldGates"}
+  validations:
+  - expression: "!variables.tenant || !variables.held || 'sparkquota.io/admission' in variables.gates || variables.admin"
+    message: Only SparkQuota lifts its gate. `kubectl sparkquota explain` says why the pod waits.
+    reason: Forbidden
+  - expression: >-
+      !variables.tenant
+      || ({{ $stamps }} + ['sparkquota.io/user']).all(key, variables.notes[?key] == variables.oldNotes[?key])
+      || variables.admin
+    message: The annotations sparkquota.io/quota, floor, released and user cannot be changed.
+    reason: Forbidden
+  - expression: >-
+      !variables.tenant || !('spark-role' in variables.labels || 'spark-role' in variables.oldLabels)
+      || ['spark-role', 'spark-app-selector', 'sparkoperator.k8s.io/app-name', 'sparkoperator.k8s.io/connect-name',
+          'spark.operator/spark-app-name', 'spark.operator/spark-cluster-name'].all(key, variables.labels[?key] == variables.oldLabels[?key])
+      || variables.admin
+    message: The labels that make a pod part of a Spark application cannot be changed under an enforcing SparkQuota.
+    reason: Forbidden
+  - expression: "!variables.tenant || !variables.held || variables.labels == variables.oldLabels || variables.admin"
+    message: The labels of a held pod choose its SparkQuota, and cannot be changed.
+    reason: Forbidden
+  - expression: >-
+      !variables.operator || (
+        variables.gates == variables.oldGates.filter(name, name != 'sparkquota.io/admission')
+        && variables.labels == variables.oldLabels
+        && variables.notes.all(key, key in {{ $stamps }} || variables.notes[?key] == variables.oldNotes[?key])
+        && variables.oldNotes.all(key, key in {{ $stamps }} || key in variables.notes)
+        && object.metadata.?finalizers == oldObject.metadata.?finalizers
+        && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+        && object.spec.containers.map(c, c.image) == oldObject.spec.containers.map(c, c.image)
+        && object.spec.?initContainers.orValue([]).map(c, c.image) == oldObject.spec.?initContainers.orValue([]).map(c, c.image)
+        && object.spec.?activeDeadlineSeconds == oldObject.spec.?activeDeadlineSeconds
+        && object.spec.?tolerations == oldObject.spec.?tolerations
+        && object.spec.?nodeSelector == oldObject.spec.?nodeSelector
+        && object.spec.?affinity == oldObject.spec.?affinity)
+    message: SparkQuota may only lift its own gate and write its own stamps.
+    reason: Forbidden
+---
+{{ include "sparkquota.binding" "sparkquota-pod-edits" }}
+---
+# A leader that froze with a release in hand may send it after another has taken over. Each release names its term.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sparkquota-fence
+  labels: {{ include "sparkquota.labels" . }}
+spec:
+  failurePolicy: Ignore
+  paramKind: {apiVersion: coordination.k8s.io/v1, kind: Lease}
+  matchConstraints:
+    {{ include "sparkquota.enforcing" . }}
+    objectSelector: {matchExpressions: [{key: spark-role, operator: Exists}]}
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}]
+  validations:
+  - expression: >-
+      !dyn(request).options.?fieldManager.orValue('').matches('^sparkquota-[0-9]+$')
+      || int(dyn(request).options.fieldManager.substring(11)) >= params.spec.leaseTransitions
+    message: This release is from a leader whose term is over.
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: sparkquota-fence}
+spec:
+  policyName: sparkquota-fence
+  validationActions: [Deny]
+  paramRef: {name: sparkquota, namespace: {{ .Release.Namespace }}, parameterNotFoundAction: Allow}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sparkquota-applications
+  labels: {{ include "sparkquota.labels" . }}
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    {{ include "sparkquota.enforcing" . }}
+    resourceRules:
+    {{- include "sparkquota.launcherRules" . | nindent 4 }}
+  variables:
+  - {name: user, expression: "object.metadata.?annotations[?'sparkquota.io/user']"}
+  validations:
+  - expression: >-
+      (oldObject == null ? variables.user.orValue(request.userInfo.username) == request.userInfo.username
+        : variables.user == oldObject.metadata.?annotations[?'sparkquota.io/user'])
+      || {{ include "sparkquota.may" "delegate" }}
+    message: Naming another user in sparkquota.io/user takes the ClusterRole sparkquota-delegate.
+    reason: Forbidden
+---
+{{ include "sparkquota.binding" "sparkquota-applications" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sparkquota-namespaces
+  labels: {{ include "sparkquota.labels" . }}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [namespaces]}]
+  variables:
+  - {name: operator, expression: "{{ $operator }}"}
+  - {name: labels, expression: "object.metadata.?labels.orValue({})"}
+  - {name: oldLabels, expression: "oldObject.metadata.?labels.orValue({})"}
+  - {name: notes, expression: "object.metadata.?annotations.orValue({})"}
+  - {name: oldNotes, expression: "oldObject.metadata.?annotations.orValue({})"}
+  validations:
+  - expression: >-
+      variables.operator
+      || (variables.labels[?'sparkquota.io/enforce'] == variables.oldLabels[?'sparkquota.io/enforce']
+        && variables.notes[?'sparkquota.io/enforced-since'] == variables.oldNotes[?'sparkquota.io/enforced-since'])
+      || authorizer.group('sparkquota.io').resource('sparkquotas').namespace(object.metadata.name).check('release').allowed()
+    message: The label sparkquota.io/enforce and its annotation follow the namespace's SparkQuotas, and cannot be changed.
+    reason: Forbidden
+  - expression: >-
+      !variables.operator || (
+        (variables.labels.map(key, key) + variables.oldLabels.map(key, key))
+          .all(key, key == 'sparkquota.io/enforce' || variables.labels[?key] == variables.oldLabels[?key])
+        && (variables.notes.map(key, key) + variables.oldNotes.map(key, key))
+          .all(key, key == 'sparkquota.io/enforced-since' || variables.notes[?key] == variables.oldNotes[?key])
+        && object.metadata.?finalizers == oldObject.metadata.?finalizers
+        && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences)
+    message: SparkQuota may only change its own label and annotation.
+    reason: Forbidden
+---
+{{ include "sparkquota.binding" "sparkquota-namespaces" }}
+{{- end }}

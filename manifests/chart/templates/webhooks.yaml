@@ -1,0 +1,110 @@
+{{- define "sparkquota.webhook" -}}
+{{- $chart := index . 0 }}{{ $path := index . 1 -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+# An operator that is down must not refuse a job.
+failurePolicy: Ignore
+timeoutSeconds: {{ $chart.Values.webhook.timeoutSeconds }}
+{{ include "sparkquota.enforcing" . }}
+clientConfig:
+  {{- if $chart.Values.webhook.url }}
+  url: {{ $chart.Values.webhook.url }}{{ $path }}
+  {{- else }}
+  service: {name: sparkquota, namespace: {{ $chart.Release.Namespace }}, path: {{ $path }}}
+  {{- end }}
+{{- end }}
+
+{{- define "sparkquota.webhookMetadata" -}}
+metadata:
+  name: sparkquota
+  labels: {{ include "sparkquota.labels" . }}
+  {{- if .Values.webhook.certManager.enabled }}
+  annotations: {cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/sparkquota-webhook}
+  {{- end }}
+{{- end }}
+
+{{- if .Values.enforcement.enabled }}
+{{- $delegated := include "sparkquota.delegated" . }}
+{{- $newPods := "rules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods]}]" }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+{{ include "sparkquota.webhookMetadata" . }}
+webhooks:
+{{- if not (include "sparkquota.gatePolicyVersion" .) }}
+# Executors are most of the pods, so they are spared the cost of a match condition.
+- name: pods.executors.sparkquota.io
+  {{- include "sparkquota.webhook" (list . "/mutate") | nindent 2 }}
+  {{ $newPods }}
+  objectSelector: {matchLabels: {spark-role: executor}}
+- name: pods.drivers.sparkquota.io
+  {{- include "sparkquota.webhook" (list . "/mutate") | nindent 2 }}
+  {{ $newPods }}
+  objectSelector: {matchLabels: {spark-role: driver}}
+  matchConditions: [{name: own, expression: "!{{ $delegated }}"}]
+- name: pods.delegated.sparkquota.io
+  {{- include "sparkquota.webhook" (list . "/mutate/delegated") | nindent 2 }}
+  {{ $newPods }}
+  objectSelector: {matchLabels: {spark-role: driver}}
+  matchConditions: [{name: delegated, expression: "{{ $delegated }}"}]
+{{- end }}
+- name: applications.own.sparkquota.io
+  {{- include "sparkquota.webhook" (list . "/mutate") | nindent 2 }}
+  rules:
+  {{- include "sparkquota.launcherRules" . | nindent 2 }}
+  matchConditions:
+  - {name: own, expression: "!{{ $delegated }}"}
+  - name: new-or-renamed
+    expression: >-
+      oldObject == null ||
+      object.metadata.?annotations[?'sparkquota.io/user'] != oldObject.metadata.?annotations[?'sparkquota.io/user']
+- name: applications.delegated.sparkquota.io
+  {{- include "sparkquota.webhook" (list . "/mutate/delegated") | nindent 2 }}
+  rules:
+  {{- include "sparkquota.launcherRules" . | nindent 2 }}
+  matchConditions: [{name: delegated, expression: "oldObject == null && {{ $delegated }}"}]
+---
+# Validating, so that it sees an application after the Spark operator's own defaults.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+{{ include "sparkquota.webhookMetadata" . }}
+webhooks:
+- name: applications.sparkquota.io
+  {{- include "sparkquota.webhook" (list . "/validate") | nindent 2 }}
+  rules:
+  {{- include "sparkquota.launcherRules" . | nindent 2 }}
+  matchConditions: [{name: spec-changed, expression: "oldObject == null || object.?spec != oldObject.?spec"}]
+---
+{{- if .Values.webhook.certManager.enabled }}
+apiVersion: cert-manager.io/v1
+kind: Certificate
+metadata:
+  name: sparkquota-webhook
+  namespace: {{ .Release.Namespace }}
+  labels: {{ include "sparkquota.labels" . }}
+spec:
+  secretName: sparkquota-webhook
+  dnsNames: [sparkquota.{{ .Release.Namespace }}.svc]
+  # With one key throughout, the old certificate stays trusted while replicas pick up the new.
+  privateKey: {rotationPolicy: Never}
+  commonName: sparkquota
+  issuerRef: {{ .Values.webhook.certManager.issuerRef | default (dict "name" "sparkquota") | toJson }}
+{{- if not .Values.webhook.certManager.issuerRef }}
+---
+apiVersion: cert-manager.io/v1
+kind: Issuer
+metadata:
+  name: sparkquota
+  namespace: {{ .Release.Namespace }}
+  labels: {{ include "sparkquota.labels" . }}
+spec: {selfSigned: {}}
+{{- end }}
+{{- else }}
+# The operator fills it. It is created here so that the operator needs no right to create Secrets.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: sparkquota-webhook
+  namespace: {{ .Release.Namespace }}
+  labels: {{ include "sparkquota.labels" . }}
+{{- end }}
+{{- end }}
