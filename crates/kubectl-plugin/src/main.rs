@@ -1,1 +1,107 @@
-fn main() {}
+//! `kubectl sparkquota`: who uses a quota, why a job waits, and what was spent.
+//!
+//! ```text
+//! top, explain, estimate   the operator's own ledger, fed from the cluster with the caller's rights
+//! tree, report, doctor     what the operator has stored in statuses
+//! ```
+
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod cluster;
+mod doctor;
+mod estimate;
+mod explain;
+mod manifests;
+mod output;
+mod release;
+mod report;
+mod top;
+mod tree;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use cluster::Access;
+use output::{Format, printable};
+
+const EXIT_CODES: &str = "Exit codes: 0 answered; 1 could not answer; 2 wrong arguments; \
+    3 found a problem (estimate: a job would fail; doctor: something needs mending).";
+
+/// See and explain Apache Spark usage.
+#[derive(Parser)]
+#[command(name = "kubectl-sparkquota", bin_name = "kubectl sparkquota", version, after_help = EXIT_CODES)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    access: Access,
+    /// csv is for report alone
+    #[arg(short, long, global = true, default_value = "table")]
+    output: Format,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Usage by namespace, application or user. Needs nothing installed in the cluster
+    Top(top::Arguments),
+    /// The pods that a job will get, and the setting behind each part
+    Estimate(estimate::Arguments),
+    /// Why an application waits, what holds the room, and what would let it start
+    Explain {
+        /// The name of an application, or of one of its pods
+        app: String,
+    },
+    /// Pools and quotas, with usage, guarantees and shares
+    Tree,
+    /// Resource-hours in this period and the last
+    Report,
+    /// Check the installation, and say how to mend it
+    Doctor,
+    /// Lift the gate from held pods, whatever their quota. For administrators in an emergency
+    Release(release::Arguments),
+    /// Print a completion script
+    Completion { shell: clap_complete::Shell },
+}
+
+/// Whether a command found all in order.
+type Fine = bool;
+
+async fn run(Arguments { command, access, output }: Arguments) -> Result<Fine> {
+    match command {
+        Command::Top(arguments) => top::run(&access, output, &arguments).await?,
+        Command::Estimate(arguments) => return estimate::run(&access, output, &arguments).await,
+        Command::Explain { app } => explain::run(&access, output, &app).await?,
+        Command::Tree => tree::run(&access, output).await?,
+        Command::Report => report::run(&access, output).await?,
+        Command::Doctor => return doctor::run(&access, output).await,
+        Command::Release(arguments) => release::run(&access, output, &arguments).await?,
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "kubectl-sparkquota", &mut script);
+            output::write(&String::from_utf8(script)?)?;
+        }
+    }
+    Ok(true)
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    if arguments.output == Format::Csv && !matches!(arguments.command, Command::Report) {
+        Arguments::command().error(clap::error::ErrorKind::InvalidValue, "-o csv is for report alone").exit();
+    }
+    match run(arguments).await {
+        Ok(fine) => ExitCode::from(if fine { 0 } else { 3 }),
+        // As when piped into `head`.
+        Err(error) if error.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {}", printable(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Reaches the cluster as kubectl would, and reads it with whatever rights the caller has.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::Args;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use serde::Deserialize;
+use sparkquota_crd::LevelStatus;
+use sparkquota_footprint::launcher::{AppName, Launcher, Object};
+use sparkquota_footprint::{Phase, PodFacts, Resources, Shape, Uid};
+use sparkquota_ledger::{Change, PodSet, QuotaKey, QuotaRules, Sharing};
+use sparkquota_reconciler::amounts::from_figures;
+use sparkquota_reconciler::api::{self, Failure};
+use sparkquota_reconciler::{Observer, Source, View};
+
+use crate::output::note;
+
+#[derive(Args, Clone)]
+pub struct Access {
+    /// Without it: the context's
+    #[arg(short, long, global = true, value_parser = name)]
+    pub namespace: Option<String>,
+    /// Every namespace, even if one is named
+    #[arg(short = 'A', long, global = true)]
+    pub all_namespaces: bool,
+    /// The kubeconfig context to use
+    #[arg(long, global = true)]
+    pub context: Option<String>,
+    /// Without it: $KUBECONFIG or ~/.kube/config
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+}
+
+fn name(text: &str) -> Result<String, &'static str> {
+    if api::is_name(text) { Ok(text.to_owned()) } else { Err("not the name of a namespace") }
+}
+
+pub struct Cluster {
+    pub client: Client,
+    /// `None` for all.
+    pub namespace: Option<String>,
+}
+
+impl Access {
+    /// Whether there is any sign of a cluster to ask.
+    pub fn is_configured(&self) -> bool {
+        self.kubeconfig.is_some() || self.context.is_some() || Kubeconfig::read().is_ok() || Config::incluster().is_ok()
+    }
+
+    pub async fn connect(&self) -> Result<Cluster> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let config = match (&self.kubeconfig, &self.context) {
+            (Some(file), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await?,
+            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
+            (None, None) => {
+                Config::infer().await.map_err(|_| anyhow!("found no cluster: set KUBECONFIG, or pass --kubeconfig"))?
+            }
+        };
+        let namespace =
+            (!self.all_namespaces).then(|| self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone()));
+        Ok(Cluster { client: Client::try_from(config)?, namespace })
+    }
+}
+
+impl Cluster {
+    /// ` in namespace etl`, for messages.
+    pub fn scope(&self) -> String {
+        self.namespace.as_ref().map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default()
+    }
+
+    /// The stored quotas in `namespace` or in all, or the pools. `None` if their CRD is not installed.
+    pub async fn list(&self, source: Source, namespace: Option<&str>) -> Result<Option<Vec<Object>>, Failure> {
+        #[derive(Deserialize)]
+        struct List {
+            items: Vec<Object>,
+        }
+        let (kind, scope) =
+            (source.api(), namespace.map(|namespace| format!("namespaces/{namespace}/")).unwrap_or_default());
+        let list: Option<List> =
+            api::get(&self.client, &format!("/apis/{}/{scope}{}", kind.api_version, kind.plural)).await?;
+        Ok(list.map(|list| list.items))
+    }
+
+    pub async fn quotas(&self) -> Result<Vec<Object>> {
+        self.list(Source::Quotas, self.namespace.as_deref())
+            .await?
+            .context("SparkQuota is not installed in this cluster")
+    }
+
+    /// Loads all that the caller may see. Only pods are a must.
+    pub async fn observe(&self) -> Result<Observer> {
+        let mut observer = Observer::start(self.client.clone(), self.namespace.clone(), Duration::from_secs(60));
+        while observer.view.loading.iter().any(|source| !observer.view.failing.contains_key(source)) {
+            observer.listen().await;
+            observer.absorb();
+        }
+        let view = &mut observer.view;
+        if let Some((failure, _)) = view
+            .failing
+            .get(&Source::Pods(PodSet::Spark))
+            .filter(|_| view.loading.contains(&Source::Pods(PodSet::Spark)))
+        {
+            bail!("cannot list pods{}: {failure}", self.scope());
+        }
+        let missing = view
+            .failing
+            .iter()
+            .filter(|(source, _)| view.loading.contains(source) && !matches!(source, Source::Nodes | Source::Pools));
+        missing.for_each(|(source, (failure, _))| note(&format!("warning: {source} are left out: {failure}")));
+        view.unreadable.drain(..).for_each(|problem| note(&format!("warning: {problem}")));
+        Ok(observer)
+    }
+}
+
+fn committed(status: &LevelStatus) -> Resources {
+    &from_figures(&status.used).to_resources() + &from_figures(&status.reserved).to_resources()
+}
+
+/// A view of one namespace lacks what the others take from its pools. Their statuses tell, so that much is charged to
+/// a stand-in member of each pool.
+pub fn add_neighbours(view: &View) {
+    let mut ledger = view.ledger();
+    for ((name, pool), id) in view.pools.iter().zip(0u128..) {
+        let Some(status) = &pool.status else { continue };
+        let is_member = |sharing: &Sharing| sharing.parent.as_ref() == Some(name);
+        let pools =
+            view.pools.values().filter(|pool| is_member(&pool.rules.sharing)).filter_map(|pool| pool.status.as_deref());
+        let quotas = view.quotas.values().filter(|quota| quota.rules.enforce && is_member(&quota.rules.sharing));
+        let known = pools.chain(quotas.filter_map(|quota| Some(&quota.status.as_ref()?.level)));
+        let size = known.fold(committed(status), |rest, member| rest.beyond(&committed(member)));
+
+        let (key, mut rules) = (QuotaKey::new(&format!("~{name}"), name), pool.rules.clone());
+        if pool.nodes.is_some() && rules.sharing.parent.is_none() {
+            // Tenants may not list nodes, but a root's share is its capacity.
+            rules.sharing.hard = from_figures(&status.fair_share);
+            ledger.apply(Change::Pool(name.clone(), Some(rules)), view.now);
+        }
+        let sharing = Sharing { parent: Some(name.clone()), weight: 0, ..Sharing::default() };
+        let pod = PodFacts {
+            namespace: key.namespace.to_string(),
+            name: String::new(),
+            uid: Uid(id.to_be_bytes()),
+            app: AppName { launcher: Launcher::Alone, id: "".into() },
+            created: 0,
+            released: None,
+            version: 0,
+            phase: Phase::Live,
+            held: false,
+            shape: Shape { size, ..Shape::default() },
+        };
+        let rules = QuotaRules { sharing, enforce: true, count_other_pods: true, ..QuotaRules::default() };
+        ledger.apply(Change::Quota(key, Some(Box::new(rules))), view.now);
+        ledger.apply(Change::Pod(Box::new(pod)), view.now);
+    }
+    // What was spent is known only from statuses too.
+    for (key, quota) in &view.quotas {
+        ledger.resume(
+            key,
+            quota.status.as_deref().and_then(sparkquota_reconciler::metering::meter),
+            Default::default(),
+        );
+    }
+    ledger.settle(view.now);
+}

@@ -1,0 +1,193 @@
+//! `doctor`: follows an installation from its CRDs to a pod's gate.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use http::Method;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::Client;
+use serde::Serialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use sparkquota_crd::LevelStatus;
+use sparkquota_footprint::launcher::Object;
+use sparkquota_footprint::marks;
+use sparkquota_reconciler::api::{self, Failure};
+use sparkquota_reconciler::{QuotaObject, Source, find_gate, lease};
+
+use crate::Fine;
+use crate::cluster::Access;
+use crate::output::{Format, printable};
+
+const GUARDS: [&str; 5] = ["new-pods", "pod-edits", "fence", "applications", "namespaces"];
+const REINSTALL: &str = "Install or upgrade the Helm chart, or apply manifests/install.yaml.";
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Verdict {
+    Ok,
+    /// The caller may not look.
+    Skipped,
+    Failed,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    check: String,
+    verdict: Verdict,
+    found: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mend: Option<&'static str>,
+}
+
+/// What was found, and how to mend it if it is wrong.
+type Checked = Result<(String, Option<&'static str>), Failure>;
+
+fn finding(check: impl Into<String>, checked: Checked) -> Finding {
+    let (verdict, found, mend) = match checked {
+        Ok((found, None)) => (Verdict::Ok, found, None),
+        Ok((found, mend)) => (Verdict::Failed, found, mend),
+        Err(failure) if failure.is(403) => (Verdict::Skipped, failure.message, None),
+        Err(failure) => (Verdict::Failed, failure.message, Some("Check the kubeconfig and the API server.")),
+    };
+    Finding { check: check.into(), verdict, found, mend }
+}
+
+async fn leader(client: &Client) -> Checked {
+    let mend = Some("See why its pods do not run: kubectl describe pods -A -l app.kubernetes.io/name=sparkquota");
+    let Some(namespace) = lease::find_namespace(client).await? else {
+        return Ok(("no operator has ever led".to_owned(), mend));
+    };
+    let path = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{}", lease::NAME);
+    let spec = api::get::<Lease>(client, &path).await?.and_then(|lease| lease.spec).unwrap_or_default();
+    let lasts = SignedDuration::from_secs(spec.lease_duration_seconds.unwrap_or(0).into());
+    let age = spec.renew_time.map_or(SignedDuration::MAX, |renewed| Timestamp::now().duration_since(renewed.0));
+    Ok(match spec.holder_identity {
+        Some(holder) if age < lasts => (format!("{holder} leads, in namespace {namespace}"), None),
+        _ => {
+            (format!("no operator leads; the lease in namespace {namespace} was renewed {} s ago", age.as_secs()), mend)
+        }
+    })
+}
+
+async fn policies(client: &Client, names: &[&str]) -> Checked {
+    for name in names {
+        for kind in ["validatingadmissionpolicies", "validatingadmissionpolicybindings"] {
+            if api::get::<IgnoredAny>(
+                client,
+                &format!("/apis/admissionregistration.k8s.io/v1/{kind}/sparkquota-{name}"),
+            )
+            .await?
+            .is_none()
+            {
+                return Ok((format!("{kind}/sparkquota-{name} is missing"), Some(REINSTALL)));
+            }
+        }
+    }
+    Ok(("in place".to_owned(), None))
+}
+
+/// Sends an executor through admission without storing it.
+async fn gates_a_pod(client: &Client, namespace: &str) -> Checked {
+    let resources = json!({"limits": {"cpu": "1m", "memory": "1Mi"}});
+    let restricted = json!({"allowPrivilegeEscalation": false, "runAsNonRoot": true, "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"}});
+    let pod = json!({
+        "metadata": {"generateName": "sparkquota-doctor-", "labels": {marks::SPARK_ROLE: "executor"}},
+        "spec": {"containers": [{"name": "spark", "image": "spark", "resources": resources, "securityContext": restricted}]},
+    });
+    let admitted: Value =
+        api::store(client, Method::POST, &format!("/api/v1/namespaces/{namespace}/pods?dryRun=All"), &pod).await?;
+    let gates = admitted["spec"]["schedulingGates"].as_array().cloned().unwrap_or_default();
+    Ok(match gates.iter().any(|gate| gate["name"] == marks::GATE) {
+        true => ("a new executor would be gated".to_owned(), None),
+        false => (
+            "a new executor would skip the queue".to_owned(),
+            Some(
+                "The API server must reach the operator's Service on its webhook port; check its pods, network policies and firewalls.",
+            ),
+        ),
+    })
+}
+
+fn conditions(name: &str, object: &Object) -> Vec<Finding> {
+    let status: LevelStatus = object.status().unwrap_or_default();
+    if status.observed_generation != Some(object.metadata.generation) {
+        return vec![finding(
+            name,
+            Ok(("its status is older than its spec".to_owned(), Some("Check the operator's log."))),
+        )];
+    }
+    let troubles = status.conditions.iter().filter_map(|condition| {
+        let mend = match (condition.type_.as_str(), condition.status.as_str()) {
+            ("Ready", "False") | ("Oversubscribed", "True") => "Correct its spec.",
+            ("Enforcing", "False") if condition.reason != "Observing" => REINSTALL,
+            ("Overlap", "True") => "See docs/enforcing.md, beside a ResourceQuota.",
+            ("Bypassed", "True") => "Keep two replicas running, or gate by policy. The pods need nothing.",
+            ("Unsizable", "True") => "Have its owner correct it; `kubectl sparkquota estimate` checks a file.",
+            _ => return None,
+        };
+        Some(finding(name, Ok((condition.message.clone(), Some(mend)))))
+    });
+    troubles.collect()
+}
+
+pub async fn run(access: &Access, format: Format) -> Result<Fine> {
+    let cluster = access.connect().await?;
+    let client = &cluster.client;
+    let quotas = match cluster.list(Source::Quotas, None).await {
+        Ok(quotas) if access.namespace.is_none() => quotas,
+        _ => cluster.list(Source::Quotas, cluster.namespace.as_deref()).await?,
+    };
+    let pools = cluster.list(Source::Pools, None).await;
+    let installed = quotas.is_some() && !matches!(pools, Ok(None));
+    let mut findings = vec![finding(
+        "CRDs",
+        Ok(if installed { ("installed".to_owned(), None) } else { ("not installed".to_owned(), Some(REINSTALL)) }),
+    )];
+    findings.push(finding("operator", leader(client).await));
+    findings.push(finding("check of amounts", policies(client, &["amounts"]).await));
+
+    let (quotas, pools) = (quotas.unwrap_or_default(), pools.ok().flatten().unwrap_or_default());
+    let enforcing: BTreeSet<_> = quotas
+        .iter()
+        .filter(|quota| QuotaObject::of(quota).rules.enforce)
+        .map(|quota| &quota.metadata.namespace)
+        .collect();
+    if !enforcing.is_empty() {
+        let gate = find_gate(client).await.map(|gate| match gate {
+            Some(gate) => (format!("added by {gate}"), None),
+            None => ("neither a webhook nor a policy is registered".to_owned(), Some(REINSTALL)),
+        });
+        findings.extend([finding("gate", gate), finding("guards", policies(client, &GUARDS).await)]);
+    }
+    // One failure or two shows a broken webhook; each further one would wait for its timeout.
+    for namespace in enforcing.into_iter().take(3) {
+        findings.push(finding(format!("namespace {namespace}"), gates_a_pod(client, namespace).await));
+    }
+    let before = findings.len();
+    findings.extend(
+        quotas.iter().flat_map(|quota| {
+            conditions(&format!("quota {}/{}", quota.metadata.namespace, quota.metadata.name), quota)
+        }),
+    );
+    findings.extend(pools.iter().flat_map(|pool| conditions(&format!("pool {}", pool.metadata.name), pool)));
+    if findings.len() == before && installed {
+        findings.push(finding(
+            "statuses",
+            Ok((format!("{} quota(s) and {} pool(s) are current", quotas.len(), pools.len()), None)),
+        ));
+    }
+
+    let line = |finding: &Finding| {
+        let verdict = match finding.verdict {
+            Verdict::Ok => "ok",
+            Verdict::Skipped => "skipped",
+            Verdict::Failed => "FAILED",
+        };
+        let mend = finding.mend.map(|mend| format!("{:9}{mend}\n", "")).unwrap_or_default();
+        format!("{verdict:9}{}: {}\n{mend}", finding.check, printable(&finding.found))
+    };
+    format.print(&json!({"items": findings}), || Ok(findings.iter().map(line).collect()))?;
+    Ok(findings.iter().all(|finding| finding.verdict != Verdict::Failed))
+}

@@ -1,0 +1,157 @@
+//! `explain`: why an application waits.
+
+use std::cmp::Reverse;
+
+use anyhow::{Context, Result, bail};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use serde_json::json;
+use sparkquota_footprint::launcher::app_of;
+use sparkquota_footprint::quantity::{abbreviate, format};
+use sparkquota_footprint::{Resource, marks};
+use sparkquota_ledger::{AppReport, Lack, Reason, Wait};
+use sparkquota_reconciler::amounts::figures;
+use sparkquota_reconciler::{View, api};
+
+use crate::cluster::{Access, Cluster, add_neighbours};
+use crate::output::{Format, amount, phrase, printable, table};
+
+const HOLDERS: usize = 5;
+
+/// Of several runs under one name, the one that waits is the one asked about.
+async fn find(cluster: &Cluster, namespace: &str, view: &View, name: &str) -> Result<AppReport> {
+    let name = name.rsplit('/').next().unwrap_or(name);
+    let named = view
+        .ledger()
+        .apps()
+        .filter(|app| app.title == name || *app.name.id == *name)
+        .max_by_key(|app| (app.totals.waiting_apps, app.name.clone()));
+    if let Some(app) = named {
+        return Ok(app);
+    }
+    let path = format!("/api/v1/namespaces/{namespace}/pods/{name}");
+    let pod: Option<Pod> = if api::is_name(name) { api::get(&cluster.client, &path).await? } else { None };
+    let of_pod = pod.map(|pod| app_of(&pod.labels().iter().collect(), name));
+    let app = view.ledger().apps().find(|app| Some(&app.name) == of_pod.as_ref());
+    app.with_context(|| {
+        format!(
+            "no unfinished Spark application or pod {name:?}{}; `kubectl sparkquota top` lists them",
+            cluster.scope()
+        )
+    })
+}
+
+fn remedies(wait: &Wait) -> Vec<String> {
+    let level = &wait.level;
+    let Some(Lack { resource, need, free, limit }) = &wait.lack else {
+        return vec![match wait.reason {
+            Reason::MaxRunningApps => {
+                format!("a running application ends, or spec.maxRunningApps of {level} is raised")
+            }
+            Reason::PerUser => {
+                format!("one of this user's applications ends, or spec.perUser.maxRunningApps of {level} is raised")
+            }
+            Reason::BudgetSpent => format!("the next period begins, or spec.budget.hours of {level} is raised"),
+            _ => "the operator has dealt with it; if that takes over a minute, run `kubectl sparkquota doctor`"
+                .to_owned(),
+        }];
+    };
+    let (short, enough) = (abbreviate(resource, need - free), format(resource, limit + need - free));
+    let raise = |field: &str| format!("{field}.{resource} of {level} is raised to {enough}");
+    let comes_free = format!("{short} {resource} more comes free");
+    let mut remedies = match wait.reason {
+        Reason::QuotaFull | Reason::PoolFull | Reason::ExecutorTooLarge => vec![comes_free, raise("spec.hard")],
+        Reason::NeverFits => {
+            vec![format!("the limit in {level} (hard, perApp or perUser, or a pool's) is raised to {enough}")]
+        }
+        Reason::PerApp => vec![raise("spec.perApp")],
+        Reason::PerUser => {
+            vec![format!("this user's other applications give up {short} {resource}"), raise("spec.perUser.hard")]
+        }
+        Reason::DriverCap => {
+            vec!["a running driver ends".to_owned(), format!("spec.maxDriverPercent of {level} is raised")]
+        }
+        Reason::GuaranteedToOthers => {
+            vec!["a running application ends".to_owned(), format!("spec.guaranteed.{resource} of {level} is raised")]
+        }
+        _ => vec!["those ahead of it have started".to_owned(), comes_free],
+    };
+    if !wait.started && *free > 0 && wait.reason != Reason::DriverCap {
+        let free = abbreviate(resource, *free);
+        remedies.push(format!(
+            "it is submitted again with smaller pods or a lower {}, to need at most {free} {resource}",
+            marks::MIN_EXECUTORS
+        ));
+    }
+    remedies
+}
+
+pub async fn run(access: &Access, format: Format, name: &str) -> Result<()> {
+    let cluster = access.connect().await?;
+    let Some(namespace) = cluster.namespace.as_deref() else {
+        bail!("explain looks in one namespace; name it with -n")
+    };
+    let observer = cluster.observe().await?;
+    let view = &observer.view;
+    let app = find(&cluster, namespace, view, name).await?;
+    add_neighbours(view);
+    let own = view.ledger().explain(namespace, &app.name);
+
+    // The operator knows more than one namespace shows: other teams' claims, and a bare driver's settings.
+    let status = app.quota.as_ref().and_then(|key| view.quotas.get(key)?.status.as_deref());
+    let told = status.and_then(|status| status.waiting_apps.iter().find(|waiting| waiting.name == app.title));
+    let has_held_pods = own.is_some() || !app.totals.waiting.is_zero();
+    let wait = told.filter(|_| has_held_pods).and_then(sparkquota_reconciler::read_wait).or(own);
+
+    let resource = wait.as_ref().and_then(|wait| Some(wait.lack.as_ref()?.resource.clone())).unwrap_or(Resource::Cpu);
+    let holds_room =
+        |other: &AppReport| wait.is_some() && other.quota == app.quota && !other.totals.committed().is_zero();
+    let mut holders: Vec<_> = view.ledger().apps().filter(holds_room).collect();
+    holders.sort_by_cached_key(|holder| (Reverse(holder.totals.committed().get(&resource)), holder.title.clone()));
+    holders.truncate(HOLDERS);
+
+    let (title, has) = (&app.title, phrase(app.totals.committed().iter()));
+    let quota = app.quota.as_ref().map_or("no quota".to_owned(), |key| format!("quota {key}"));
+    let summary = match (&wait, app.totals.running_apps > 0) {
+        (Some(wait), true) => format!("{title} runs with {has}, and waits to grow: {wait}"),
+        (Some(wait), false) => format!("{title} waits to start: {wait}"),
+        (None, true) => format!("{title} is not waiting. It has {has} under {quota}."),
+        (None, false) if app.totals.waiting_apps == 0 => {
+            format!("{title} has ended, and its last pods still take {has} under {quota}.")
+        }
+        (None, false) => format!(
+            "Nothing in {quota} keeps {title} waiting. If its driver exists and stays held, run `kubectl sparkquota doctor`."
+        ),
+    };
+    let remedies = wait.as_ref().map(remedies).unwrap_or_default();
+    let holder = |holder: &AppReport| json!({"name": holder.title, "user": holder.user.as_deref(), "committed": figures(holder.totals.committed().iter())});
+    let data = json!({
+        "name": title, "quota": app.quota.as_ref().map(|key| &*key.name), "started": app.totals.running_apps > 0,
+        "reason": wait.as_ref().map(|wait| wait.reason.name()), "place": wait.as_ref().map(|wait| wait.place), "message": summary,
+        "unsizable": app.unsizable.as_ref().map(ToString::to_string),
+        "holders": holders.iter().map(holder).collect::<Vec<_>>(), "remedies": remedies,
+    });
+    format.print(&data, || {
+        let mut text = printable(&summary) + "\n";
+        text.extend(app.unsizable.iter().map(|bad| printable(&format!("It cannot be sized. {bad}")) + "\n"));
+        if !holders.is_empty() {
+            let row = |holder: &AppReport| {
+                let sizes = [Resource::Cpu, Resource::Memory]
+                    .map(|resource| amount(&resource, &holder.totals.committed(), None));
+                [holder.title.clone(), holder.user.as_deref().unwrap_or("-").to_owned(), holder.executors.to_string()]
+                    .into_iter()
+                    .chain(sizes)
+                    .collect()
+            };
+            text += &format!(
+                "\nHolding the room in {quota}:\n{}",
+                table("APP\tUSER\tEXECUTORS\tCPU\tMEMORY", holders.iter().map(row))?
+            );
+        }
+        if !remedies.is_empty() {
+            text += "\nIt goes ahead when one of these happens:\n";
+            text.extend(remedies.iter().map(|remedy| format!("- {}\n", printable(remedy))));
+        }
+        Ok(text)
+    })
+}

@@ -1,0 +1,79 @@
+//! Tables, JSON and YAML. Names come from tenants, so nothing reaches a terminal unescaped.
+
+use std::io::Write;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use serde::Serialize;
+use sparkquota_footprint::quantity::abbreviate;
+use sparkquota_footprint::{Amount, Resource, Resources};
+use tabwriter::TabWriter;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+    Yaml,
+    Csv,
+}
+
+impl Format {
+    /// `for_people` makes the default form.
+    pub fn print(self, data: &impl Serialize, for_people: impl FnOnce() -> Result<String>) -> Result<()> {
+        write(&match self {
+            // JSON leaves the C1 control codes as they are, and some terminals obey them.
+            Self::Json => escaped(&serde_json::to_string_pretty(data)?, |c| c > '~' && is_unsafe(c)) + "\n",
+            Self::Yaml => serde_saphyr::to_string(data)?,
+            Self::Table | Self::Csv => for_people()?,
+        })
+    }
+}
+
+pub fn write(text: &str) -> Result<()> {
+    let mut out = std::io::stdout().lock();
+    Ok(out.write_all(text.as_bytes()).and_then(|()| out.flush())?)
+}
+
+/// Control codes, and the marks that reverse the direction of text.
+fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn escaped(text: &str, is_escaped: impl Fn(char) -> bool) -> String {
+    let mut out = String::with_capacity(text.len());
+    text.chars().for_each(|c| if is_escaped(c) { out += &format!("\\u{:04x}", u32::from(c)) } else { out.push(c) });
+    out
+}
+
+pub fn printable(text: &str) -> String {
+    escaped(text, is_unsafe)
+}
+
+pub fn note(text: &str) {
+    eprintln!("{}", printable(text));
+}
+
+/// Columns as kubectl sets them. The header's names are separated by tabs.
+pub fn table(header: &str, rows: impl IntoIterator<Item = Vec<String>>) -> Result<String> {
+    let mut columns = TabWriter::new(Vec::new()).minwidth(0).padding(3);
+    writeln!(columns, "{header}")?;
+    for row in rows {
+        writeln!(columns, "{}", row.iter().map(|cell| printable(cell)).collect::<Vec<_>>().join("\t"))?;
+    }
+    let text = String::from_utf8(columns.into_inner()?)?;
+    Ok(text.lines().flat_map(|line| [line.trim_end(), "\n"]).collect())
+}
+
+/// `3`, or `3/8` where there is a limit.
+pub fn amount(resource: &Resource, amounts: &Resources, limit: Option<Amount>) -> String {
+    abbreviate(resource, amounts.get(resource))
+        + &limit.map(|limit| format!("/{}", abbreviate(resource, limit))).unwrap_or_default()
+}
+
+/// `2 cpu, 4Gi memory`; `-` for nothing.
+pub fn phrase<'a>(amounts: impl Iterator<Item = (&'a Resource, Amount)>) -> String {
+    let parts = amounts
+        .filter(|(resource, _)| **resource != Resource::Pods)
+        .map(|(resource, n)| format!("{} {resource}", abbreviate(resource, n)));
+    Some(parts.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty()).unwrap_or_else(|| "-".to_owned())
+}

@@ -1,0 +1,47 @@
+//! `release`: the emergency exit.
+
+use anyhow::{Context, Result, bail};
+use clap::{ArgGroup, Args};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use serde_json::json;
+use sparkquota_footprint::Labels;
+use sparkquota_footprint::launcher::app_of;
+use sparkquota_reconciler::release_all;
+
+use crate::cluster::Access;
+use crate::output::{Format, note};
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("which").required(true))]
+pub struct Arguments {
+    /// The name of an application, or of one pod
+    #[arg(group = "which")]
+    app: Option<String>,
+    /// Every held pod in the namespace, or with -A in the cluster
+    #[arg(long, group = "which")]
+    all: bool,
+    /// Only show what would be released
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Result<()> {
+    let cluster = access.connect().await?;
+    let is_wanted = |pod: &Pod| {
+        let (name, labels): (_, Labels) = (pod.name_any(), pod.labels().iter().collect());
+        let app = app_of(&labels, &name);
+        arguments.app.as_deref().is_none_or(|wanted| [&name, app.title(Some(&labels)), &app.id].contains(&wanted))
+    };
+    let released = release_all(&cluster.client, cluster.namespace.as_deref(), arguments.dry_run, is_wanted).await;
+    let released = released
+        .context("not all could be released; it takes the verb `release` on sparkquotas, as cluster-admin has")?;
+    match &arguments.app {
+        Some(app) if released.is_empty() => bail!("{app:?} has no held pod{}", cluster.scope()),
+        None if released.is_empty() => note(&format!("No pod is held{}.", cluster.scope())),
+        _ => {}
+    }
+    let suffix = if arguments.dry_run { " (dry run)" } else { "" };
+    let data = json!({"released": released, "dryRun": arguments.dry_run});
+    format.print(&data, || Ok(released.iter().map(|pod| format!("pod {pod} released{suffix}\n")).collect()))
+}

@@ -1,0 +1,187 @@
+//! `top`: who uses what.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use serde_json::{Value, json};
+use sparkquota_footprint::{Limits, Resource, Resources};
+use sparkquota_ledger::{AppReport, QuotaKey};
+use sparkquota_reconciler::View;
+use sparkquota_reconciler::amounts::{figures, shown};
+
+use crate::cluster::Access;
+use crate::output::{self, Format, amount, note, table};
+
+const BAR: usize = 10;
+const REDRAW_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Without it: namespace with -A, else app
+    #[arg(long)]
+    by: Option<By>,
+    /// Keep showing it as it changes
+    #[arg(short, long)]
+    watch: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum By {
+    Namespace,
+    #[value(alias = "application")]
+    App,
+    User,
+}
+
+#[derive(Default)]
+struct Row {
+    /// Namespace, application and user, as far as rows are told apart by them.
+    names: Vec<(&'static str, String)>,
+    quotas: BTreeSet<Option<QuotaKey>>,
+    running: i64,
+    waiting_apps: i64,
+    used: Resources,
+    reserved: Resources,
+    waiting: Resources,
+    /// Of the quotas that it is charged to, where all of them limit a resource.
+    hard: Limits,
+}
+
+impl Row {
+    fn committed(&self) -> Resources {
+        &self.used + &self.reserved
+    }
+
+    fn add(&mut self, app: &AppReport) {
+        self.quotas.insert(app.quota.clone());
+        self.running += app.totals.running_apps;
+        self.waiting_apps += app.totals.waiting_apps;
+        self.used += &app.totals.used;
+        self.reserved += &app.totals.reserved;
+        self.waiting += &app.totals.waiting;
+    }
+
+    fn data(&self) -> Value {
+        let all = |amounts| figures(shown(amounts, &self.hard));
+        let mut data = json!({
+            "apps": {"running": self.running, "waiting": self.waiting_apps},
+            "used": all(&self.used), "reserved": all(&self.reserved), "waiting": all(&self.waiting), "hard": figures(self.hard.iter()),
+        });
+        self.names.iter().for_each(|(field, name)| data[field] = name.as_str().into());
+        data
+    }
+
+    /// Of its fullest limit; without one, of the cpu of all rows together.
+    fn bar(&self, all_cpu: i128) -> String {
+        let committed = self.committed();
+        let part = |amount: i128, whole: i128| amount as f64 / whole.max(1) as f64;
+        let fullest = self.hard.iter().map(|(resource, hard)| part(committed.get(resource), hard)).reduce(f64::max);
+        let filled = ((fullest.unwrap_or(part(committed.cpu, all_cpu)) * BAR as f64).ceil() as usize).min(BAR);
+        let label = fullest.map_or("no limit".to_owned(), |part| format!("{}%", (part * 100.0 + 1e-9) as u64));
+        format!("{}{} {label}", "█".repeat(filled), "░".repeat(BAR - filled))
+    }
+}
+
+fn rows(view: &View, by: By) -> Vec<Row> {
+    let mut rows: BTreeMap<_, Row> = BTreeMap::new();
+    let user = |app: &AppReport| ("user", app.user.as_deref().unwrap_or("<unknown>").to_owned());
+    for app in view.ledger().apps() {
+        let namespace = ("namespace", app.namespace.to_string());
+        let names = match by {
+            By::Namespace => vec![namespace],
+            By::App => vec![namespace, ("app", app.title.clone())],
+            By::User => vec![user(&app)],
+        };
+        rows.entry((names, (by == By::App).then(|| app.name.clone()))).or_default().add(&app);
+    }
+    for key in view.quotas.keys().filter(|_| by == By::Namespace) {
+        rows.entry((vec![("namespace", key.namespace.to_string())], None))
+            .or_default()
+            .quotas
+            .insert(Some(key.clone()));
+    }
+    let finish = |((names, _), row): ((Vec<_>, _), Row)| {
+        let limits = row.quotas.iter().map(|key| key.as_ref().and_then(|key| view.quotas.get(key)));
+        let limits = limits.map(|quota| quota.map(|quota| quota.rules.sharing.hard.clone()).unwrap_or_default());
+        let sum = |a: Limits, b: Limits| {
+            a.iter().filter_map(|(resource, n)| Some((resource.clone(), n + b.get(resource)?))).collect()
+        };
+        Row { names, hard: limits.reduce(sum).unwrap_or_default(), ..row }
+    };
+    let mut rows: Vec<_> = rows.into_iter().map(finish).collect();
+    rows.sort_by_cached_key(|row| Reverse((row.committed().cpu, row.committed().memory)));
+    rows
+}
+
+fn for_people(rows: &[Row], by: By, all_namespaces: bool) -> Result<String> {
+    let is_shown = |field: &str| field != "namespace" || by == By::Namespace || all_namespaces;
+    let fields = rows.first().into_iter().flat_map(|row| &row.names).filter(|(field, _)| is_shown(field));
+    let mut header: String = fields.map(|(field, _)| field.to_uppercase() + "\t").collect();
+    header += if by == By::App { "STATE" } else { "RUNNING\tWAITING" };
+    let all = rows.iter().fold(Resources::ZERO, |sum, row| &sum + &row.committed());
+    let devices = all
+        .iter()
+        .map(|(resource, _)| resource)
+        .filter(|resource| matches!(resource, Resource::Other(_)) && resource.is_compute());
+    let resources: Vec<_> = [&Resource::Cpu, &Resource::Memory].into_iter().chain(devices.take(3)).collect();
+    header.extend(resources.iter().map(|resource| format!("\t{}", resource.name().to_uppercase())));
+    header += "\tPODS\tUSE";
+    table(
+        &header,
+        rows.iter().map(|row| {
+            let mut cells: Vec<_> =
+                row.names.iter().filter(|(field, _)| is_shown(field)).map(|(_, name)| name.clone()).collect();
+            match (by, row.running, row.waiting_apps) {
+                (By::App, 1.., _) => cells.push("Running".to_owned()),
+                (By::App, _, 1..) => cells.push("Waiting".to_owned()),
+                (By::App, ..) => cells.push("Ending".to_owned()),
+                _ => cells.extend([row.running.to_string(), row.waiting_apps.to_string()]),
+            }
+            let limit = |resource| row.hard.get(resource).filter(|_| by == By::Namespace);
+            cells.extend(resources.iter().map(|resource| amount(resource, &row.committed(), limit(resource))));
+            cells.extend([row.used.pods.to_string(), row.bar(all.cpu)]);
+            cells
+        }),
+    )
+}
+
+pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Result<()> {
+    let cluster = access.connect().await?;
+    let by = arguments.by.unwrap_or(if access.all_namespaces { By::Namespace } else { By::App });
+    let (mut observer, mut shown) = (cluster.observe().await?, None);
+    for app in observer.view.ledger().apps() {
+        app.unsizable.iter().for_each(|bad| {
+            note(&format!("warning: only the pods of {}/{} are counted. {bad}", app.namespace, app.title))
+        });
+    }
+    loop {
+        let rows = rows(&observer.view, by);
+        let data = json!({"items": rows.iter().map(Row::data).collect::<Vec<_>>()});
+        if shown.as_ref() != Some(&data) {
+            match (arguments.watch, format) {
+                (true, Format::Table) if std::io::stdout().is_terminal() => output::write("\x1b[2J\x1b[H")?,
+                (true, Format::Table) if shown.is_some() => output::write("\n")?,
+                (true, Format::Yaml) => output::write("---\n")?,
+                _ => {}
+            }
+            if rows.is_empty() && format == Format::Table {
+                note(&format!("No Spark found{}.", cluster.scope()));
+            } else {
+                format.print(&data, || for_people(&rows, by, access.all_namespaces))?;
+            }
+            shown = Some(data);
+        }
+        if !arguments.watch {
+            return Ok(());
+        }
+        let redraw = tokio::time::Instant::now() + REDRAW_AFTER;
+        while tokio::time::Instant::now() < redraw || !observer.view.relisting.is_empty() {
+            let _ = tokio::time::timeout(REDRAW_AFTER / 4, observer.listen()).await;
+            observer.absorb();
+        }
+    }
+}
