@@ -1,0 +1,234 @@
+//! Plays Spark where there is no kubelet, and audits from its own watch what was released.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube_runtime::WatchStreamExt;
+use kube_runtime::watcher::{Config, Event, watcher};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::task::{JoinHandle, JoinSet};
+
+use crate::objects::{self, path_of};
+use crate::{Api, pause};
+
+#[derive(Clone, Debug)]
+pub struct Seen {
+    pub namespace: String,
+    pub app: String,
+    pub is_driver: bool,
+    pub cores: u32,
+    pub held: bool,
+    pub finished: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Audit {
+    /// By path.
+    pub pods: BTreeMap<String, Seen>,
+    /// The most cores ever seen released at once, by namespace, and under `""` in all.
+    pub peak: BTreeMap<String, u32>,
+    /// Applications, in the order in which their drivers were released.
+    pub started: Vec<String>,
+    pub drivers_deleted: usize,
+}
+
+impl Audit {
+    /// `""` is every namespace.
+    pub fn cores(&self, namespace: &str) -> u32 {
+        let charged = self.pods.values().filter(|pod| !pod.held && !pod.finished);
+        charged.filter(|pod| namespace.is_empty() || pod.namespace == namespace).map(|pod| pod.cores).sum()
+    }
+
+    pub fn held(&self) -> usize {
+        self.pods.values().filter(|pod| pod.held).count()
+    }
+
+    fn note(&mut self, pod: &Pod) {
+        let (namespace, spec) = (pod.namespace().unwrap(), pod.spec.as_ref().unwrap());
+        let cpu = spec.containers[0].resources.as_ref().and_then(|resources| resources.requests.as_ref()?.get("cpu"));
+        let seen = Seen {
+            app: pod.labels().get("spark-app-name").cloned().unwrap_or_default(),
+            is_driver: pod.labels()["spark-role"] == "driver",
+            cores: cpu.and_then(|cpu| cpu.0.parse().ok()).unwrap_or(0),
+            held: spec.scheduling_gates.is_some(),
+            finished: matches!(
+                pod.status.as_ref().and_then(|status| status.phase.as_deref()),
+                Some("Succeeded" | "Failed")
+            ),
+            namespace: namespace.clone(),
+        };
+        if seen.is_driver && !seen.held && !self.started.contains(&seen.app) {
+            self.started.push(seen.app.clone());
+        }
+        self.pods.insert(path(pod), seen);
+        for scope in [namespace, String::new()] {
+            let cores = self.cores(&scope);
+            self.peak.entry(scope).and_modify(|peak| *peak = cores.max(*peak)).or_insert(cores);
+        }
+    }
+}
+
+fn path(pod: &Pod) -> String {
+    format!("/api/v1/namespaces/{}/pods/{}", pod.namespace().unwrap(), pod.name_any())
+}
+
+/// A bare spark-submit with a driver of 1 cpu.
+#[derive(Clone)]
+pub struct Job {
+    pub namespace: String,
+    pub name: String,
+    pub executor_cpu: u32,
+    pub executors: usize,
+    /// How long it works once it has an executor.
+    pub lasts: Duration,
+}
+
+impl Job {
+    pub fn new(namespace: &str, name: impl Into<String>) -> Self {
+        Self {
+            namespace: namespace.to_owned(),
+            name: name.into(),
+            executor_cpu: 1,
+            executors: 1,
+            lasts: Duration::from_secs(86400),
+        }
+    }
+
+    pub fn executors(self, executors: usize, executor_cpu: u32) -> Self {
+        Self { executors, executor_cpu, ..self }
+    }
+
+    pub fn lasting(self, seconds: f64) -> Self {
+        Self { lasts: Duration::from_secs_f64(seconds), ..self }
+    }
+}
+
+pub struct Player {
+    api: Api,
+    pub audit: watch::Receiver<Audit>,
+    jobs: JoinSet<()>,
+    watch: JoinHandle<()>,
+}
+
+impl Drop for Player {
+    fn drop(&mut self) {
+        self.watch.abort();
+    }
+}
+
+impl Player {
+    pub fn new(api: &Api) -> Self {
+        let (sender, audit) = watch::channel(Audit::default());
+        let events = watcher(kube::Api::<Pod>::all(api.client.clone()), Config::default().labels("spark-role"))
+            .default_backoff();
+        let watch = tokio::spawn(async move {
+            let (mut events, mut listed) = (std::pin::pin!(events), Vec::new());
+            while let Some(event) = events.next().await {
+                sender.send_modify(|audit| match event {
+                    Ok(Event::Init) => listed.clear(),
+                    Ok(Event::InitApply(pod)) => listed.push(pod),
+                    Ok(Event::InitDone) => {
+                        audit.pods.clear();
+                        listed.drain(..).for_each(|pod| audit.note(&pod));
+                    }
+                    Ok(Event::Apply(pod)) => audit.note(&pod),
+                    Ok(Event::Delete(pod)) => {
+                        audit.drivers_deleted +=
+                            usize::from(audit.pods.remove(&path(&pod)).is_some_and(|pod| pod.is_driver))
+                    }
+                    Err(_) => {}
+                });
+            }
+        });
+        Self { api: api.clone(), audit, jobs: JoinSet::new(), watch }
+    }
+
+    pub fn submit(&mut self, job: Job) {
+        self.jobs.spawn(play(self.api.clone(), self.audit.clone(), Arc::new(job)));
+    }
+
+    pub fn unfinished(&mut self) -> usize {
+        while let Some(ended) = self.jobs.try_join_next() {
+            ended.unwrap();
+        }
+        self.jobs.len()
+    }
+
+    pub async fn finish_all(&mut self) {
+        crate::eventually_within(crate::PATIENCE * 3, "unfinished jobs", 0, async || self.unfinished()).await;
+    }
+
+    pub fn cores(&self, namespace: &str) -> u32 {
+        self.audit.borrow().cores(namespace)
+    }
+
+    pub fn peak(&self, namespace: &str) -> u32 {
+        self.audit.borrow().peak.get(namespace).copied().unwrap_or(0)
+    }
+}
+
+/// Waits out an API server that is away. A refusal fails the job, as it would a real one.
+async fn persist<F: Future<Output = Result<Value, sparkquota_reconciler::api::Failure>>>(request: impl Fn() -> F) {
+    loop {
+        match request().await {
+            Err(failure) if failure.is(409) || failure.is(404) => return,
+            Err(failure) if failure.is_refusal() && !failure.is(429) => panic!("a job was refused: {failure}"),
+            Err(_) => pause(0.2).await,
+            Ok(_) => return,
+        }
+    }
+}
+
+async fn play(api: Api, mut audit: watch::Receiver<Audit>, job: Arc<Job>) {
+    let Job { namespace, name, .. } = &*job;
+    let properties = format!(
+        "spark.executor.cores={}\nspark.executor.memory=640m\nspark.executor.instances={}\n",
+        job.executor_cpu, job.executors
+    );
+    let (driver, settings) =
+        (objects::mounting(objects::driver(namespace, name, 1), name), objects::settings(namespace, name, &properties));
+    let set_phase = async |pod: &str, phase: &str| {
+        let path = format!("{pod}/status");
+        persist(|| api.try_patch(&path, json!({"status": {"phase": phase}}))).await;
+    };
+    persist(|| api.try_create(&driver)).await;
+    persist(|| api.try_create(&settings)).await;
+    let driver = path_of(&driver);
+    drop(audit.wait_for(|audit| audit.pods.get(&driver).is_some_and(|pod| !pod.held)).await);
+    set_phase(&driver, "Running").await;
+
+    // Each executor asked for, whether the watch has shown it, and whether it has been set running.
+    let (mut executors, mut next_id): (Vec<(String, bool, bool)>, _) = (Vec::new(), 1..);
+    let mut ends = None;
+    while ends.is_none_or(|ends| tokio::time::Instant::now() < ends) {
+        while executors.len() < job.executors {
+            let executor = objects::executor(namespace, name, next_id.next().unwrap(), job.executor_cpu);
+            persist(|| api.try_create(&executor)).await;
+            executors.push((path_of(&executor), false, false));
+        }
+        let mut released = Vec::new();
+        // An evicted executor is replaced.
+        executors.retain_mut(|(path, shown, running)| match audit.borrow().pods.get(path) {
+            Some(pod) => {
+                released.extend((!pod.held && !std::mem::replace(running, true)).then(|| path.clone()));
+                *shown = true;
+                true
+            }
+            None => !*shown,
+        });
+        for executor in released {
+            set_phase(&executor, "Running").await;
+            ends.get_or_insert_with(|| tokio::time::Instant::now() + job.lasts);
+        }
+        pause(0.03).await;
+    }
+    for (executor, ..) in executors.iter().rev() {
+        persist(|| api.try_delete(executor)).await;
+    }
+    set_phase(&driver, "Succeeded").await;
+}

@@ -1,0 +1,135 @@
+//! Stands between an operator and the real API server, and damages what passes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::{Method, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use futures::StreamExt;
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+
+use crate::{Api, Cluster};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    None,
+    /// Watches stay open and deliver nothing more, ever.
+    SilentWatches,
+    /// Every other request is answered 429 with Retry-After.
+    Throttling,
+    /// Every other write is carried out, and its reply lost.
+    LostReplies,
+    /// Nothing passes, and open watches break.
+    CutOff,
+    /// Releases are kept back, and delivered when this fault ends, whether or not the sender still waits.
+    DelayedReleases,
+}
+
+struct Line {
+    upstream: kube::Client,
+    fault: watch::Receiver<Fault>,
+    requests: AtomicUsize,
+    hits: AtomicUsize,
+}
+
+pub struct Proxy {
+    pub url: String,
+    fault: watch::Sender<Fault>,
+    line: Arc<Line>,
+    server: JoinHandle<()>,
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.server.abort();
+    }
+}
+
+impl Proxy {
+    pub async fn start(cluster: &Cluster) -> Self {
+        // It has no rights of its own: each request carries its sender's token.
+        let anonymous =
+            Api::new(&cluster.file("proxy.kubeconfig"), &cluster.server, &cluster.file("tls.crt"), json!({})).await;
+        let fault = watch::Sender::new(Fault::None);
+        let line =
+            Arc::new(Line { upstream: anonymous.client, fault: fault.subscribe(), requests: 0.into(), hits: 0.into() });
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let routes = axum::Router::new().fallback(relay).with_state(line.clone());
+        Self { url, fault, line, server: tokio::spawn(async { axum::serve(listener, routes).await.unwrap() }) }
+    }
+
+    pub fn inject(&self, fault: Fault) {
+        self.line.hits.store(0, Ordering::Relaxed);
+        self.fault.send_replace(fault);
+    }
+
+    /// How many requests or streams the present fault has struck.
+    pub fn hits(&self) -> usize {
+        self.line.hits.load(Ordering::Relaxed)
+    }
+}
+
+fn broken() -> Response {
+    Body::from_stream(futures::stream::iter([Err::<Vec<u8>, _>(std::io::Error::other("cut"))])).into_response()
+}
+
+async fn relay(State(line): State<Arc<Line>>, request: Request) -> Response {
+    let (mut head, body) = request.into_parts();
+    head.headers.remove(header::HOST);
+    let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
+    let (fault, is_odd) = (*line.fault.borrow(), line.requests.fetch_add(1, Ordering::Relaxed) % 2 == 1);
+    let is_watch = head.uri.query().is_some_and(|query| query.contains("watch=true"));
+    let strikes = match fault {
+        Fault::Throttling => is_odd,
+        Fault::LostReplies => is_odd && head.method != Method::GET,
+        Fault::CutOff => true,
+        Fault::DelayedReleases => head.method == Method::PATCH && head.uri.path().contains("/pods/"),
+        Fault::None | Fault::SilentWatches => false,
+    };
+    line.hits.fetch_add(strikes.into(), Ordering::Relaxed);
+    match fault {
+        Fault::Throttling if strikes => {
+            return (StatusCode::TOO_MANY_REQUESTS, [(header::RETRY_AFTER, "1")]).into_response();
+        }
+        Fault::CutOff => return broken(),
+        _ => {}
+    }
+
+    let (upstream, mut faults) = (line.upstream.clone(), line.fault.clone());
+    let forwarded = tokio::spawn(async move {
+        if fault == Fault::DelayedReleases && strikes {
+            drop(faults.wait_for(|now| *now == Fault::None).await);
+        }
+        upstream.send(Request::from_parts(head, body.into())).await
+    });
+    let Ok(Ok(response)) = forwarded.await else { return broken() };
+    if fault == Fault::LostReplies && strikes {
+        return broken();
+    }
+    let (mut head, body) = response.into_parts();
+    head.headers.remove(header::TRANSFER_ENCODING);
+    if !is_watch {
+        return Response::from_parts(head, Body::new(body));
+    }
+    let mut faults = line.fault.clone();
+    let struck = async move {
+        faults.wait_for(|now| matches!(now, Fault::SilentWatches | Fault::CutOff)).await.map(|now| *now).ok()
+    };
+    let mut events = Box::pin(Body::new(body).into_data_stream().take_until(struck));
+    let stream = futures::stream::poll_fn(move |context| match std::task::ready!(events.poll_next_unpin(context)) {
+        None if events.is_stopped() && *line.fault.borrow() == Fault::CutOff => {
+            Some(Err(axum::Error::new("cut"))).into()
+        }
+        None if events.is_stopped() && *line.fault.borrow() == Fault::SilentWatches => {
+            line.hits.fetch_add(1, Ordering::Relaxed);
+            std::task::Poll::Pending
+        }
+        next => next.into(),
+    });
+    Response::from_parts(head, Body::from_stream(stream))
+}

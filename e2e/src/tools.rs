@@ -1,0 +1,132 @@
+//! Finds the programs that the harness runs, and installs Kubernetes' own once.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+
+const KUBERNETES: &str = "1.34";
+
+pub fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// Where what is installed once is kept.
+pub fn cache() -> PathBuf {
+    let home = || std::env::home_dir().unwrap_or_else(std::env::temp_dir).join(".cache");
+    std::env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("sparkquota")
+}
+
+pub fn on_path(name: &str) -> Option<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(name)).find(|file| file.is_file())
+}
+
+/// Runs a program to its end, and returns its output or its complaint.
+pub fn run(command: &mut Command) -> Result<String, String> {
+    let output = command.output().map_err(|error| format!("{command:?}: {error}"))?;
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    if output.status.success() {
+        Ok(text(&output.stdout))
+    } else {
+        Err(format!("{command:?}: {}{}", text(&output.stdout), text(&output.stderr)))
+    }
+}
+
+pub fn must(command: &mut Command) -> String {
+    run(command).unwrap_or_else(|complaint| panic!("{complaint}"))
+}
+
+/// Installs conda-forge's packages under the cache, unless they are there. `None` without micromamba or conda.
+pub fn from_conda(name: &str, packages: &[&str]) -> Option<PathBuf> {
+    install_once(name, |prefix| {
+        let conda = ["micromamba", "mamba", "conda"].into_iter().find_map(on_path)?;
+        eprintln!("Installing {} into {}", packages.join(" "), prefix.display());
+        let mut create = Command::new(conda);
+        create
+            .args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", "--prefix"])
+            .arg(prefix);
+        run(create.args(packages)).inspect_err(|complaint| eprintln!("{complaint}")).ok().map(drop)
+    })
+    .map(|prefix| prefix.join("bin"))
+}
+
+/// Safe against another process doing the same, and against an earlier attempt that was cut short.
+pub fn install_once(name: &str, install: impl FnOnce(&Path) -> Option<()>) -> Option<PathBuf> {
+    std::fs::create_dir_all(cache()).unwrap();
+    let lock = std::fs::File::create(cache().join(format!("{name}.lock"))).unwrap();
+    lock.lock().unwrap();
+    let (prefix, done) = (cache().join(name), cache().join(name).join(".installed"));
+    if !done.exists() {
+        let _ = std::fs::remove_dir_all(&prefix);
+        install(&prefix)?;
+        std::fs::write(done, "").unwrap();
+    }
+    Some(prefix)
+}
+
+fn from_envtest() -> Option<PathBuf> {
+    install_once(&format!("envtest-{KUBERNETES}"), |prefix| {
+        let os = std::env::consts::OS.replace("macos", "darwin");
+        let arch = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
+        let release = format!("envtest-v{KUBERNETES}.1");
+        let url = format!("https://github.com/kubernetes-sigs/controller-tools/releases/download/{release}/{release}-{os}-{arch}.tar.gz");
+        eprintln!("Downloading {url}");
+        let archive = prefix.join("envtest.tar.gz");
+        let downloaded = run(Command::new("curl").args(["-fsSL", "--create-dirs", "-o"]).arg(&archive).arg(url));
+        let unpacked = downloaded.and_then(|_| run(Command::new("tar").arg("-xzf").arg(&archive).arg("-C").arg(prefix)));
+        unpacked.inspect_err(|complaint| eprintln!("{complaint}")).ok().map(drop)
+    })
+    .map(|prefix| prefix.join("controller-tools/envtest"))
+}
+
+fn assets() -> &'static Path {
+    static ASSETS: OnceLock<PathBuf> = OnceLock::new();
+    ASSETS.get_or_init(|| {
+        let (server, client) = (format!("kubernetes-server={KUBERNETES}"), format!("kubernetes-client={KUBERNETES}"));
+        let given = std::env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from);
+        given
+            .or_else(|| from_conda(&format!("kubernetes-{KUBERNETES}"), &[&server, &client, "etcd", "kubernetes-helm", "prometheus"]))
+            .or_else(from_envtest)
+            .expect("could not install etcd, kube-apiserver and kubectl: install micromamba, or set KUBEBUILDER_ASSETS to their folder")
+    })
+}
+
+pub fn find(name: &str) -> Option<PathBuf> {
+    Some(assets().join(name)).filter(|file| file.is_file()).or_else(|| on_path(name))
+}
+
+pub fn command(name: &str) -> Command {
+    Command::new(find(name).unwrap_or_else(|| panic!("{name} is neither in {} nor on PATH", assets().display())))
+}
+
+/// Says, past the test runner's capture, that a test did not run.
+pub fn skip(why: &str) {
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    let _ = writeln!(std::io::stderr(), "\n*** SKIPPED {test}: {why} ***");
+}
+
+/// Whether a test can run. In CI a missing program is a failure.
+pub fn have(names: &[&str]) -> bool {
+    let Some(missing) = names.iter().find(|name| find(name).is_none()) else { return true };
+    assert!(std::env::var_os("CI").is_none(), "{missing} must be installed in CI");
+    skip(&format!("{missing} is not installed"));
+    false
+}
+
+/// One of the workspace's binaries, built in the caller's own profile.
+pub fn built(name: &str) -> PathBuf {
+    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+    let folder = FOLDER.get_or_init(|| {
+        let mut build = Command::new(env!("CARGO"));
+        build.current_dir(workspace()).args(["build", "--workspace", "--bin=sparkquota", "--bin=kubectl-sparkquota"]);
+        // What cargo sets for the program that it runs would make this build differ from the user's own.
+        let inherited = std::env::vars().map(|(name, _)| name);
+        for name in inherited.filter(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
+            build.env_remove(name);
+        }
+        must(build.args((!cfg!(debug_assertions)).then_some("--release")));
+        let own = std::env::current_exe().unwrap();
+        own.ancestors().skip(1).find(|folder| !folder.ends_with("deps")).unwrap().to_owned()
+    });
+    folder.join(name)
+}

@@ -1,0 +1,140 @@
+//! `kubectl sparkquota estimate`, without a cluster.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+use sparkquota_e2e::api::Ran;
+use sparkquota_e2e::{objects, tools};
+
+const JOB: &str = "\
+apiVersion: sparkoperator.k8s.io/v1beta2
+kind: SparkApplication
+metadata:
+  name: features
+spec:
+  mainApplicationFile: local:///features.py
+  sparkConf:
+    spark.executor.pyspark.memory: 2000
+    spark.memory.offHeap.enabled: true
+    spark.memory.offHeap.size: 1g
+  executor:
+    instances: 3
+    cores: 2
+    memory: 4g
+    sidecars:
+    - name: log
+      resources: {requests: {cpu: 0.1}}
+";
+
+fn estimate(words: &str, input: impl AsRef<[u8]>) -> Ran {
+    let mut plugin = Command::new(tools::built("kubectl-sparkquota"));
+    Ran::of(
+        plugin.env_clear().env("HOME", "/nonexistent").arg("estimate").args(words.split_whitespace()),
+        input.as_ref(),
+    )
+}
+
+#[test]
+fn it_shows_each_part_and_the_setting_behind_it() {
+    let expected = "\
+SparkApplication features
+POD        PART           AMOUNT   FROM
+driver     cpu            1        default
+driver     heap           1Gi      default
+driver     overhead       409Mi    0.4 × heap, default for Python and R
+driver     total                   cpu=1,memory=1433Mi
+executor   cpu            2        spark.executor.cores
+executor   heap           4Gi      spark.executor.memory
+executor   overhead       1638Mi   0.4 × heap, default for Python and R
+executor   pyspark        2000Mi   spark.executor.pyspark.memory
+executor   off-heap       1Gi      spark.memory.offHeap.size
+executor   sidecars cpu   100m     pod template and other containers
+executor   total                   cpu=2100m,memory=8758Mi
+With 3 executor(s): cpu=7300m,memory=27707Mi,pods=4
+";
+    assert_eq!(estimate("-f -", JOB).ok(), expected);
+
+    let submit = "-o json -- bin/spark-submit --name etl --conf spark.executor.memory=1g --executor-memory=8g --num-executors 5 job.jar --conf x";
+    let job = serde_json::from_str::<Value>(&estimate(submit, "").ok()).unwrap()["items"][0].take();
+    assert_eq!((&job["name"], &job["total"]), (&json!("etl"), &json!({"cpu": "6", "memory": "46463Mi", "pods": "6"})));
+}
+
+#[test]
+fn manifests_read_the_same_however_people_keep_them() {
+    let object: Value = serde_saphyr::from_str(JOB).unwrap();
+    let other = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: other}\n";
+    let clean = estimate("-f -", JOB).ok();
+    for (form, text) in [
+        ("CRLF", JOB.replace('\n', "\r\n")),
+        ("BOM", format!("\u{feff}{JOB}")),
+        ("Helm", format!("---\n# Source: a.yaml\n{other}---\n# Source: empty.yaml\n---\n{JOB}---\n")),
+        ("JSON", serde_json::to_string_pretty(&object).unwrap().replace("  ", "\t")),
+        ("List", json!({"apiVersion": "v1", "kind": "List", "items": [{"kind": "Secret"}, object]}).to_string()),
+    ] {
+        assert_eq!(estimate("-f -", text).ok(), clean, "{form}");
+    }
+}
+
+#[test]
+fn what_would_kill_the_job_is_named_with_its_line() {
+    let fails = |text: String, with: &str| {
+        let ran = estimate("-f -", text);
+        assert!(ran.code == 3 && ran.out.contains(with), "{ran:?}");
+    };
+    fails(
+        JOB.replace("memory: 4g", "memory: 1.5g"),
+        r#"standard input:14: spark.executor.memory: "1.5g" has a fraction"#,
+    );
+    fails(
+        JOB.replace("memory: 4g", "memory: 4096"),
+        r#"would die at start-up. spark.executor.memory: "4096" is below the 450m"#,
+    );
+    fails(
+        JOB.replace("memory: 4g", r#"memory: "\e[2J""#).replace("features\n", "\"\\e[31m\"\n"),
+        "SparkApplication \\u001b[31m\n",
+    );
+}
+
+#[test]
+fn anything_else_gets_its_line_and_cause() {
+    estimate("-f -", JOB.replace("    cores", "\tcores")).refused("standard input:13:");
+    estimate("-f -", JOB.replace("name: features", "name: {{ .Release.Name }}-job")).refused("pipe `helm template`");
+    estimate("-f -", format!("{JOB}---\njust some text\n")).refused("standard input:19: not a Kubernetes object");
+    estimate("-f -", JOB.replace("sparkoperator.k8s.io", "spark.stackable.tech")).refused("cannot be sized");
+    estimate("-f -", [0xff, 0xfe, b'a', 0]).refused("standard input:1: not UTF-8");
+    estimate("-f -", "").refused("no SparkApplication");
+    estimate("-f missing.yaml", "").refused("missing.yaml: No such file");
+    estimate("-f -", "[".repeat(100_000)).refused("standard input:1:");
+    estimate("-f -", format!("a: {}{}", "[".repeat(70), "]".repeat(70))).refused("standard input:1:");
+    estimate("-f -", "#".repeat(17 << 20)).refused("larger than the limit of 16 MiB");
+    estimate("-- --executor-memroy 4g job.jar", "").refused(r#""--executor-memroy" is not an option of spark-submit"#);
+}
+
+#[test]
+fn every_example_of_both_operators_is_estimated() {
+    if objects::upstream().is_none() {
+        return tools::skip("SPARKQUOTA_UPSTREAM is not set");
+    }
+    let files = ["kubeflow", "apache"].into_iter().flat_map(|operator| objects::upstream_files(operator, false));
+    let words: String = files.map(|file| format!("-f {} ", file.display())).collect();
+    let jobs: Value = serde_json::from_str(&estimate(&(words + "-o json"), "").ok()).unwrap();
+    let totals: Vec<_> = jobs["items"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|job| format!("{} {}", job["name"], job["total"]["memory"]).replace('"', ""))
+        .collect();
+    let expected = [
+        "spark-pi-dynamic-allocation 2688Mi",
+        "spark-pi-pod-template 2560Mi",
+        "spark-pi-python 1792Mi",
+        "spark-pi-scheduled 1792Mi",
+        "spark-pi 1792Mi",
+        "pi-python 4299Mi",
+        "pi-with-one-pod 1408Mi",
+        "pi-with-template 4224Mi",
+        "pi 1408Mi",
+        "spark-connect-server 4224Mi",
+    ];
+    assert_eq!(totals, expected);
+}

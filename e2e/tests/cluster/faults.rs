@@ -1,0 +1,317 @@
+//! Faults under churn. After each, every status equals a recount, no ceiling was passed, and no pod is held for nothing.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+use sparkquota_e2e::cluster::{HOME, POLICY_FLAGS};
+use sparkquota_e2e::objects::{self, application, driver, executor, path_of, with};
+use sparkquota_e2e::proxy::{Fault, Proxy};
+use sparkquota_e2e::{Cluster, Job, Operator, Player, eventually, pause, tools};
+
+const TEAMS: [&str; 2] = ["ads", "etl"];
+const HARD: u32 = 6;
+const POOL: u32 = 9;
+
+/// Two teams in a pool, with an operator behind the proxy. The gate is a policy, so that it outlasts any operator.
+struct Trial {
+    player: Player,
+    proxy: Proxy,
+    quotas: Vec<Value>,
+    submitted: usize,
+    cluster: Cluster,
+}
+
+impl Trial {
+    async fn start() -> Option<(Self, Operator)> {
+        if !tools::have(&["helm"]) {
+            return None;
+        }
+        let cluster = Cluster::bare(&POLICY_FLAGS).await;
+        cluster.install("enforcement.gate=policy").await;
+        let (player, proxy) = (Player::new(&cluster), Proxy::start(&cluster).await);
+        let mut trial = Self { player, proxy, quotas: Vec::new(), submitted: 0, cluster };
+        let operator = trial.operator(&trial.proxy.url).await;
+        trial.create_quotas().await;
+        Some((trial, operator))
+    }
+
+    async fn create_quotas(&mut self) {
+        self.cluster.create(&objects::pool("all", json!({"hard": {"cpu": POOL}}))).await;
+        self.quotas.clear();
+        for team in TEAMS {
+            self.quotas
+                .push(self.cluster.quota(team, json!({"mode": "Enforce", "pool": "all", "hard": {"cpu": HARD}})).await);
+        }
+    }
+
+    async fn operator(&self, server: &str) -> Operator {
+        self.cluster
+            .spawn_operator(&tools::built("sparkquota"), &self.cluster.operator_access(server).await, "")
+            .ready()
+            .await
+    }
+
+    /// Submits more than fits, and returns once the queue has begun to move.
+    async fn churn(&mut self) {
+        let before = self.player.audit.borrow().started.len();
+        for team in TEAMS.into_iter().cycle().take(16) {
+            self.submitted += 1;
+            self.player.submit(Job::new(team, format!("job-{}", self.submitted)).executors(2, 1).lasting(0.4));
+        }
+        eventually("jobs start", true, async || self.player.audit.borrow().started.len() > before + 2).await;
+    }
+
+    async fn verify(&mut self, fault: &str) {
+        eprintln!("after {fault}");
+        self.player.finish_all().await;
+        // Something must be left running, or a stale status of 0 would pass.
+        let marker = self.cluster.create(&executor("etl", "marker", self.submitted, 1)).await;
+        self.cluster.expect_released(&marker).await;
+        for (team, quota) in TEAMS.iter().zip(&self.quotas) {
+            let pods = self
+                .cluster
+                .list(&format!("/api/v1/namespaces/{team}/pods?fieldSelector=status.phase!=Succeeded"))
+                .await;
+            assert!(!pods.iter().any(objects::is_held), "{fault}: a pod is held for nothing");
+            let count = pods.len().to_string();
+            self.cluster
+                .expect(
+                    quota,
+                    json!({"used": {"cpu": count, "pods": count}, "reserved": {"cpu": "0"}, "waiting": {"cpu": "0"}}),
+                )
+                .await;
+            assert!(
+                self.player.peak(team) <= HARD && self.player.peak("") <= POOL,
+                "{fault}: {:?}",
+                self.player.audit.borrow().peak
+            );
+        }
+        self.cluster.delete(&marker).await;
+    }
+
+    async fn strike(&mut self, fault: Fault, hits: usize) {
+        self.churn().await;
+        self.proxy.inject(fault);
+        eventually("the fault strikes", true, async || self.proxy.hits() >= hits).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn it_outlasts_throttling_lost_replies_and_silent_watches() {
+    let Some((mut trial, operator)) = Trial::start().await else { return };
+    for (fault, hits) in [(Fault::LostReplies, 20), (Fault::Throttling, 20), (Fault::SilentWatches, 4)] {
+        trial.strike(fault, hits).await;
+        if fault == Fault::SilentWatches {
+            eventually("it notices", true, async || operator.log().contains("the watch went silent")).await;
+        }
+        trial.proxy.inject(Fault::None);
+        trial.verify(&format!("{fault:?}")).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn it_outlasts_restarts_of_the_api_server_and_etcd_and_a_compacted_watch() {
+    let Some((mut trial, operator)) = Trial::start().await else { return };
+    trial.churn().await;
+    trial.cluster.etcd = None;
+    pause(2.0).await;
+    trial.cluster.revive().await;
+    trial.verify("etcd's restart").await;
+
+    // A restarted API server has no history, so the old watch is answered 410, and these deletions are never shown.
+    let doomed = trial.cluster.create(&executor("ads", "doomed", 1, 2)).await;
+    trial.cluster.expect(&trial.quotas[0], json!({"used": {"cpu": "2"}})).await;
+    trial.strike(Fault::CutOff, 1).await;
+    trial.cluster.delete(&doomed).await;
+    eventually("it reports being stale", true, async || operator.metric("sparkquota_watch_stale_seconds") > Some(1.0))
+        .await;
+    trial.cluster.apiserver = None;
+    trial.cluster.revive().await;
+    trial.proxy.inject(Fault::None);
+    trial.verify("the API server's restart").await;
+    operator.expect_metric("sparkquota_watch_stale_seconds", Some(0.0)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn it_outlasts_a_leader_that_is_cut_off_killed_or_replaced() {
+    let Some((mut trial, first)) = Trial::start().await else { return };
+    let second = trial.operator(&trial.cluster.server).await;
+    trial.strike(Fault::CutOff, 1).await;
+    eventually("the standby leads", true, async || {
+        let leads = second.leads();
+        assert!(!(leads && first.leads()), "a leader that cannot renew stops before its lease ends");
+        leads
+    })
+    .await;
+    assert_eq!(first.metric("sparkquota_usage"), None);
+    trial.proxy.inject(Fault::None);
+    trial.verify("being cut off").await;
+
+    trial.churn().await;
+    drop(second);
+    trial.verify("a kill").await;
+
+    trial.churn().await;
+    let third = trial.operator(&trial.cluster.server).await;
+    first.stop().await;
+    let fourth = trial.operator(&trial.cluster.server).await;
+    third.stop().await;
+    trial.verify("a rolling upgrade").await;
+
+    trial.churn().await;
+    trial.cluster.kubectl(&format!("delete lease -n {HOME} sparkquota")).ok();
+    trial.verify("the lease's deletion").await;
+    fourth.expect_to_lead().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_release_that_arrives_after_its_leader_is_gone_is_refused() {
+    let Some((trial, first)) = Trial::start().await else { return };
+    let cluster = &trial.cluster;
+    cluster.expect_released(&cluster.create(&executor("ads", "warm-up", 1, 1)).await).await;
+    trial.proxy.inject(Fault::DelayedReleases);
+    let late = cluster.create(&driver("etl", "late", 3)).await;
+    eventually("the release is on its way", 1, async || trial.proxy.hits()).await;
+    drop(first);
+
+    cluster
+        .create(&objects::object("scheduling.k8s.io/v1", "PriorityClass", None, "urgent", json!({"value": 10})))
+        .await;
+    let urgent =
+        cluster.create(&with(driver("etl", "urgent", 3), json!({"spec": {"priorityClassName": "urgent"}}))).await;
+    let _second = trial.operator(&cluster.server).await;
+    cluster.expect_released(&urgent).await;
+    trial.proxy.inject(Fault::None);
+    pause(2.0).await;
+    assert!(cluster.is_held(&late).await);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn it_outlasts_the_loss_of_its_rights_its_token_its_crds_and_a_namespace() {
+    let Some((mut trial, operator)) = Trial::start().await else { return };
+    let _namespaces = trial.cluster.controller("namespace");
+    trial.churn().await;
+    trial.cluster.kubectl("delete clusterrolebinding sparkquota").ok();
+    eventually("it is refused", true, async || operator.metric("sparkquota_watch_stale_seconds") > Some(0.0)).await;
+    trial.cluster.install("enforcement.gate=policy").await;
+    trial.verify("a withdrawn permission").await;
+
+    // The old token dies with its service account. kube reads the token's file again within a minute.
+    trial.churn().await;
+    trial.cluster.kubectl(&format!("delete serviceaccount -n {HOME} sparkquota")).ok();
+    trial.cluster.install("enforcement.gate=policy").await;
+    trial.cluster.operator_access(&trial.proxy.url).await;
+    eventually("the old token is refused", true, async || operator.log().contains("Unauthorized")).await;
+    trial.verify("a rotated token").await;
+
+    let doomed = trial.cluster.quota("doomed", json!({"mode": "Enforce", "pool": "all"})).await;
+    trial.cluster.create(&driver("doomed", "job", 1)).await;
+    trial.cluster.expect(&doomed, json!({"used": {"cpu": "1"}})).await;
+    trial.churn().await;
+    trial.cluster.kubectl("delete namespace doomed --wait=false").ok();
+    trial.verify("a namespace's deletion").await;
+    operator.expect_metric(r#"sparkquota_usage{namespace="doomed""#, None).await;
+
+    let held = trial.cluster.create(&driver("etl", "huge", 99)).await;
+    trial.cluster.kubectl("delete -f crds/").ok();
+    trial.cluster.expect_released(&held).await;
+    trial.cluster.delete(&held).await;
+    eventually("the label is gone", "", async || {
+        trial.cluster.kubectl("get namespace -l sparkquota.io/enforce -o name").ok().replace("namespace/doomed\n", "")
+    })
+    .await;
+    trial.cluster.install("enforcement.gate=policy").await;
+    trial.create_quotas().await;
+    trial.player = Player::new(&trial.cluster);
+    trial.churn().await;
+    trial.verify("the CRDs' removal").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn objects_recreated_under_their_names_while_it_is_cut_off_start_afresh() {
+    let Some((mut trial, _operator)) = Trial::start().await else { return };
+    let cluster = &trial.cluster;
+    let pod = cluster.create(&executor("etl", "phoenix", 1, 2)).await;
+    cluster.expect(&trial.quotas[1], json!({"used": {"cpu": "2"}})).await;
+    pause(1.0).await;
+    trial.proxy.inject(Fault::CutOff);
+    cluster.delete(&pod).await;
+    cluster.delete(&trial.quotas[1]).await;
+    let quota = cluster.quota("etl", trial.quotas[1]["spec"].clone()).await;
+    let pod = cluster.create(&executor("etl", "phoenix", 1, 7)).await;
+    trial.proxy.inject(Fault::None);
+    cluster.expect(&quota, json!({"used": {"cpu": "0"}, "waiting": {"cpu": "7"}, "consumed": null})).await;
+    assert!(cluster.is_held(&pod).await);
+    cluster.delete(&pod).await;
+    trial.churn().await;
+    trial.verify("recreation").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn it_outlasts_a_wall_clock_that_jumps() {
+    let folder = Path::new("/usr/lib").join(format!("{}-linux-gnu/faketime", std::env::consts::ARCH));
+    if !tools::have(&["faketime"]) {
+        return;
+    }
+    let Some((mut trial, plain)) = Trial::start().await else { return };
+    plain.stop().await;
+    let offset = trial.cluster.file("offset");
+    std::fs::write(&offset, "+0").unwrap();
+    let mut command = std::process::Command::new(tools::built("sparkquota"));
+    command.env("LD_PRELOAD", folder.join("libfaketime.so.1")).env("FAKETIME_TIMESTAMP_FILE", &offset);
+    command.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+    let operator = trial
+        .cluster
+        .spawn_operator_as(command, &trial.cluster.operator_access(&trial.proxy.url).await, "")
+        .ready()
+        .await;
+    let renewed = async |trial: &Trial| {
+        let lease =
+            trial.cluster.get(&format!("/apis/coordination.k8s.io/v1/namespaces/{HOME}/leases/sparkquota")).await;
+        let renewed: jiff::Timestamp = lease["spec"]["renewTime"].as_str().unwrap().parse().unwrap();
+        (renewed.duration_since(jiff::Timestamp::now()).as_secs_f64() / 86400.0).round()
+    };
+    for (jump, days) in [("+40d", 40.0), ("-40d", -40.0)] {
+        trial.churn().await;
+        std::fs::write(&offset, jump).unwrap();
+        eventually("its clock has jumped", days, async || renewed(&trial).await).await;
+        trial.verify(jump).await;
+    }
+    let hours =
+        operator.metric(r#"sparkquota_consumed_hours_total{namespace="etl",quota="main",resource="cpu"}"#).unwrap();
+    assert!(hours > 0.0 && hours < 1.0, "{hours} core-hours");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_tenants_flood_holds_up_no_other_and_is_not_kept_in_memory() {
+    let Some((trial, operator)) = Trial::start().await else { return };
+    let cluster = &trial.cluster;
+    cluster.install_stand_ins().await;
+    let flooded = cluster.quota("flood", json!({"mode": "Enforce", "hard": {"cpu": 0}})).await;
+    let before = cfg!(target_os = "linux").then(|| operator.resident_mib());
+    let ballast = "x".repeat(1 << 20);
+    for id in 0..60 {
+        let mut pod = driver("flood", &format!("big-{id}"), 1);
+        pod["spec"]["containers"][0]["args"] = json!([ballast]);
+        cluster.create(&pod).await;
+        cluster
+            .create(&with(
+                application("flood", &format!("app-{id}"), 1, 1),
+                json!({"spec": {"sparkConf": {"spark.ballast": ballast}}}),
+            ))
+            .await;
+    }
+    for id in 0..600 {
+        cluster.create(&executor("flood", "many", id, 1)).await;
+    }
+    cluster.expect(&flooded, json!({"apps": {"waiting": 121}})).await;
+    let grown = before.map(|before| operator.resident_mib() - before);
+    assert!(grown < Some(60.0), "120 MiB of objects made it grow by {grown:?} MiB");
+
+    // The flood is released all at once, and another tenant's pod does not wait for its end.
+    cluster.patch(&path_of(&flooded), json!({"spec": {"mode": "Observe"}})).await;
+    eventually("the flood moves", true, async || trial.player.cores("flood") > 0).await;
+    cluster.expect_released(&cluster.create(&executor("etl", "bystander", 1, 1)).await).await;
+    assert!(operator.metric(r#"sparkquota_writes_total{kind="release"}"#) < Some(600.0));
+    eventually("held pods", 0, async || trial.player.audit.borrow().held()).await;
+}

@@ -1,0 +1,102 @@
+//! A real Prometheus, the alert rules and the dashboard.
+
+use serde_json::{Value, json};
+use sparkquota_e2e::api::Ran;
+use sparkquota_e2e::objects::{self, application, driver};
+use sparkquota_e2e::prometheus::Prometheus;
+use sparkquota_e2e::scenes::Scenes;
+use sparkquota_e2e::{Cluster, PATIENCE, Player, eventually, eventually_within, tools};
+
+fn read(path: &str) -> String {
+    std::fs::read_to_string(tools::workspace().join(path)).unwrap()
+}
+
+#[test]
+fn every_alert_has_a_rule_test_and_a_runbook_entry() {
+    let (rules, tests, runbook) =
+        (read("manifests/alerts.yaml"), read("e2e/fixtures/alerts-test.yaml"), read("docs/alerts.md"));
+    let alerts: Vec<_> = rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")).collect();
+    assert!(alerts.len() > 10);
+    for alert in alerts {
+        assert!(
+            tests.contains(&format!("alertname: {alert}\n")) && runbook.contains(&format!("## {alert}\n")),
+            "{alert}"
+        );
+    }
+    if tools::have(&["promtool"]) {
+        tools::must(
+            tools::command("promtool")
+                .args(["test", "rules"])
+                .arg(tools::workspace().join("e2e/fixtures/alerts-test.yaml")),
+        );
+    }
+}
+
+#[test]
+fn the_chart_offers_the_same_rules_and_dashboard() {
+    if !tools::have(&["helm"]) {
+        return;
+    }
+    let values = "serviceMonitor.enabled=true,prometheusRule.enabled=true,dashboard.enabled=true";
+    let chart = tools::must(tools::command("helm").current_dir(tools::workspace()).args([
+        "template",
+        "manifests/chart",
+        "-s",
+        "templates/monitoring.yaml",
+        "--set",
+        values,
+    ]));
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&chart).unwrap();
+    let of_kind = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
+    assert_eq!(of_kind("ServiceMonitor")["spec"]["endpoints"][0]["honorLabels"], true);
+    assert_eq!(
+        of_kind("PrometheusRule")["spec"],
+        serde_saphyr::from_str::<Value>(&read("manifests/alerts.yaml")).unwrap()
+    );
+    assert_eq!(of_kind("ConfigMap")["data"]["sparkquota.json"], read("manifests/dashboard.json"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn prometheus_scrapes_the_demo_every_panel_has_data_and_the_exceeded_alert_fires_and_resolves() {
+    if !tools::have(&["prometheus"]) {
+        return;
+    }
+    let cluster = Cluster::start().await;
+    let operator = cluster.operator().await;
+    let prometheus = Prometheus::start(&cluster, &operator);
+    let mut scenes = Scenes { cluster: &cluster, player: Player::new(&cluster), show: |_: &str, _: &str| {} };
+    scenes.observe().await;
+    scenes.queue().await;
+    scenes.pool().await;
+
+    let dashboard: Value = serde_json::from_str(&read("manifests/dashboard.json")).unwrap();
+    let targets: Vec<_> = dashboard["panels"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(|panel| panel["targets"].as_array())
+        .flatten()
+        .collect();
+    assert!(targets.len() > 15);
+    // Rates need a change between two scrapes.
+    cluster.create(&driver("etl", "one-more", 1)).await;
+    for target in targets {
+        let query = target["expr"].as_str().unwrap().replace("$namespace", ".*").replace("$__rate_interval", "5m");
+        eventually(&query, true, async || prometheus.query(&query).iter().any(|value| value.is_finite())).await;
+    }
+    if tools::have(&["promtool"]) {
+        Ran::of(tools::command("promtool").args(["check", "metrics"]), operator.metrics().as_bytes()).ok();
+    }
+
+    let firing = async || {
+        prometheus
+            .query(
+                r#"ALERTS{alertname="SparkQuotaExceeded", alertstate="firing", namespace="default", quota="default"}"#,
+            )
+            .len()
+    };
+    eventually_within(PATIENCE * 2, "the alert fires", 1, firing).await;
+    cluster.delete(&application("default", "backfill", 1, 1)).await;
+    cluster.expect(&objects::quota("default", "default", json!({})), json!({"Exceeded": "False WithinLimit"})).await;
+    eventually("the alert resolves", 0, firing).await;
+}
