@@ -89,9 +89,13 @@ impl Ledger {
         let mut offers = Offers::default();
         if !self.quotas[id].queue.is_empty() {
             let desk = self.desk(id);
-            let claimant = self.claimant(&desk);
-            for request in desk.candidates(claimant) {
-                offers.lower(Self::is_urgent(&desk, claimant, request), request.class == Class::Start, &request.cost);
+            // Whether a claim binds turns on the rest of the tree, which may change while these offers stand.
+            for request in desk.candidates(None) {
+                let starts = request.class == Class::Start;
+                offers.lower(Self::is_urgent(&desk, None, request), starts, &request.cost);
+                if desk.quota.claim.is_some() {
+                    offers.lower(false, starts, &request.cost);
+                }
             }
         }
         loop {

@@ -136,7 +136,8 @@ impl Run {
         self.unstamped += u32::from(is_unstamped(pod));
         if pod.shape.role == Role::Driver {
             self.drivers.reserve_exact(1);
-            return self.drivers.push(key);
+            // In order, so that which of several speaks for the application does not depend on which was seen first.
+            return self.drivers.insert(self.drivers.partition_point(|known| *known < key), key);
         }
         let group = self.group_for(pod);
         group.pods.insert((pod.age, key));

@@ -100,6 +100,7 @@ impl Ledger {
             let claim =
                 desk.quota.claim.filter(|claim| claim.preempts()).or(overdue.map(|first| Claim::Overdue(first.app)));
 
+            // Preemption comes first, and claims that keep no room for now come last.
             let place = match (claim, overdue) {
                 (Some(claim), _) if claim.preempts() => Some((0, desk.quota.starvation.since(claim).unwrap_or(0))),
                 (_, Some(first)) if !self.lacks_only_room(&desk, first) => Some((2, first.since)),

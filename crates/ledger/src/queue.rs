@@ -244,18 +244,17 @@ impl<'a> Desk<'a> {
         lack(Reason::PerApp, cost, &request.held_by_app, &rules.per_app)
             .or_else(|| lack(Reason::PerUser, cost, &of_user, per_user))
             .or_else(|| match request.class {
-                Class::Start => {
-                    let next = self.next_driver.filter(|next| {
-                        next.app != request.app && (self.within_guarantee(&next.cost) || !self.within_guarantee(cost))
-                    });
-                    self.over_driver_cap(
-                        request,
-                        &next.map_or_else(|| self.drivers.clone(), |next| &self.drivers + &next.driver),
-                    )
-                }
+                Class::Start => self.over_driver_cap(request, &self.drivers_before(request)),
                 Class::Minimum => lack(Reason::ExecutorTooLarge, cost, &self.drivers, &self.node.ceiling),
                 _ => None,
             })
+    }
+
+    /// The running drivers and the overdue one, which yields only to a request with a better right to the guarantee.
+    fn drivers_before(&self, request: &Request) -> Resources {
+        let yields = |next: &Request| self.within_guarantee(&request.cost) && !self.within_guarantee(&next.cost);
+        let next = self.next_driver.filter(|next| next.app != request.app && !yields(next));
+        next.map_or_else(|| self.drivers.clone(), |next| &self.drivers + &next.driver)
     }
 
     /// The first driver may always start.

@@ -63,8 +63,7 @@ pub(crate) struct Node {
     /// The most that its floors can reach once its neighbours' guarantees are set aside.
     pub floor_ceiling: Limits,
     pub preemption: Preemption,
-    /// Whether preemption is on in its parent, and whether it is on in any pool above.
-    protected: bool,
+    /// Preemption is on in some pool above it, so floors must leave room for its guarantee.
     pub guarded: bool,
 
     pub guarantee: Resources,
@@ -96,7 +95,6 @@ impl Node {
             children: Vec::new(),
             problem: None,
             preemption: Preemption::default(),
-            protected: false,
             guarded: false,
             guarantee: Resources::ZERO,
             oversubscribed: false,
@@ -128,7 +126,7 @@ impl Node {
 
     /// What its parent must be able to give it without evicting a driver.
     pub fn pledged(&self) -> Resources {
-        if self.protected { self.floors.max(&self.guarantee) } else { self.totals.pinned.clone() }
+        self.floors.max(&self.guarantee)
     }
 }
 
@@ -191,10 +189,7 @@ impl Tree {
         let Some(parent) = node.parent.filter(|_| !self.stale && node.guarded) else { return node.ceiling.clone() };
         let pledged = node.pledged();
         let left = self.floor_limit(parent).less(&(&self[parent].floors - &pledged));
-        // No room was set aside higher up for a guarantee below a pool that has turned preemption off.
-        let is_set_aside = self.path(id).all(|level| self[level].protected || !self[level].guarded);
-        let least = if is_set_aside { &pledged } else { &node.totals.pinned };
-        left.map(|resource, left| left.max(least.get(resource))).tightest(&node.own.hard)
+        left.map(|resource, left| left.max(pledged.get(resource))).tightest(&node.own.hard)
     }
 
     pub fn put_pool(&mut self, name: String, rules: Option<PoolRules>) {
@@ -304,7 +299,7 @@ impl Tree {
         let (ceiling, preemption, guarded) =
             parent.map(|parent| (parent.ceiling.clone(), parent.preemption, parent.guarded)).unwrap_or_default();
         let node = &mut self[id];
-        (node.protected, node.guarded) = (preemption.is_on(), guarded || preemption.is_on());
+        node.guarded = guarded || preemption.is_on();
         node.ceiling = ceiling.tightest(&node.own.hard);
         node.preemption = match &node.member {
             Member::Pool(_, rules) => preemption.overridden_by(rules),
@@ -331,7 +326,7 @@ impl Tree {
         let children = self[id].children.clone();
         let guaranteed = children.iter().fold(Resources::ZERO, |sum, child| &sum + &self[*child].guarantee);
         for child in children {
-            let set_aside = if self[child].protected { &guaranteed - &self[child].guarantee } else { Resources::ZERO };
+            let set_aside = if self[child].guarded { &guaranteed - &self[child].guarantee } else { Resources::ZERO };
             self[child].floor_ceiling = self[id].floor_ceiling.less(&set_aside).tightest(&self[child].ceiling);
         }
     }

@@ -122,13 +122,12 @@ fn floors_in_a_pool_without_preemption_still_leave_room_for_guarantees_above_it(
 }
 
 #[test]
-fn no_room_is_set_aside_for_a_guarantee_that_a_pool_without_preemption_cuts_off() {
+fn below_a_pool_with_preemption_every_guarantee_is_set_aside() {
     let root = pool("p").cpu(10).policy(Policy::Guarantee);
-    let mut cluster = teams(root, member("a", "calm"), member("b", "inner").guaranteed(8));
+    let mut cluster = teams(root, member("a", "calm"), member("b", "calm").guaranteed(8));
     cluster.put(pool("calm").under("p").policy(Policy::Never));
-    cluster.put(pool("inner").under("calm").policy(Policy::Guarantee));
     cluster.submit(app("job").of("a").floor(4));
-    assert_eq!(cluster.started(), ["job"]);
+    assert_eq!(cluster.reason("job"), Reason::NeverFits);
 }
 
 #[test]

@@ -127,6 +127,19 @@ fn preemption_settings_are_inherited_field_by_field() {
 }
 
 #[test]
+fn a_claim_stops_binding_as_soon_as_a_neighbour_takes_the_pools_last_place() {
+    let mut cluster = Cluster::new().with(pool("p").max_apps(2)).with(member("a", "p").cpu(10)).with(member("b", "p"));
+    cluster.submit(app("running").of("a"));
+    cluster.submit(app("large").of("a").floor(9));
+    cluster.run(62);
+    cluster.scale("running", 3);
+    assert_eq!(cluster.reason("running"), Reason::Claimed);
+
+    cluster.submit(app("neighbour").of("b"));
+    assert_eq!(cluster.executors(["running"]), [3]);
+}
+
+#[test]
 fn editing_a_pool_does_not_let_others_take_the_room_kept_for_a_claim() {
     let mut cluster = Cluster::new().with(pool("p").cpu(10)).with(member("a", "p")).with(member("b", "p"));
     cluster.submit(app("filler").of("b").floor(5));

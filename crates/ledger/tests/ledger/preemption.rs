@@ -1,8 +1,10 @@
 //! Starvation, and evictions under each policy.
 
-use sparkquota_ledger::{Policy, Starvation};
+use sparkquota_footprint::Role;
+use sparkquota_ledger::{Change, Policy, Starvation};
 
 use crate::cluster::Cluster;
+use crate::spark::uid;
 use crate::specs::{Launch, Level, app, key, member, pool};
 
 /// `a` fills a pool of 20, and then `b` wants as much.
@@ -112,6 +114,19 @@ fn nothing_is_evicted_unless_the_claimant_will_then_fit() {
     cluster.submit(app("owner").of("b").floor(3));
     cluster.run(120);
     assert_eq!((cluster.executors(["borrower", "owner"]), cluster.evictions.len()), ([9, 0], 0));
+}
+
+#[test]
+fn an_executor_whose_release_is_under_way_does_not_make_another_one_spare() {
+    let mut cluster = Cluster::new().with(pool("p").cpu(4).policy(Policy::Guarantee));
+    cluster = cluster.with(member("a", "p")).with(member("b", "p").guaranteed(2));
+    cluster.submit(app("borrower").of("a"));
+    // The API server does not have this pod, so its release is never answered.
+    let unanswered = app("borrower").of("a").pod(Role::Executor, uid(0, 9), cluster.now, true);
+    cluster.apply(Change::Pod(Box::new(unanswered)));
+    cluster.submit(app("owner").of("b"));
+    cluster.run(60);
+    assert_eq!((cluster.cores("a"), cluster.evictions.len()), ([3, 0, 0], 0));
 }
 
 #[test]

@@ -171,8 +171,9 @@ impl Cluster {
         let mut need = job.app.floor_with(job.app.minimum(rules.gang));
         let mut fits = [&rules.sharing.hard, &rules.per_app, &rules.per_user.hard].iter().all(|hard| hard.fits(&need));
         let mut own = self.report(namespace).level.guarantee;
-        for (name, policy) in self.pools_above(namespace).zip(self.policies(namespace)) {
-            if policy != Policy::Never {
+        let policies = self.policies(namespace);
+        for (at, name) in self.pools_above(namespace).enumerate() {
+            if policies[at..].iter().any(|policy| *policy != Policy::Never) {
                 let quotas = self.quotas.keys().map(|key| self.report(&key.namespace).level);
                 let members = quotas.chain(self.pools.keys().map(|name| self.pool(name)));
                 members

@@ -146,7 +146,11 @@ impl History {
                 oldest.into_iter().for_each(|uid| job.remove(uid));
                 job.shrank = now;
             }
-            (5, Some(job)) => job.finish(now),
+            (5, Some(job)) => {
+                let deleted = job.driver().filter(|_| self.rng.bool()).map(|driver| driver.uid);
+                deleted.into_iter().for_each(|uid| job.remove(uid));
+                job.finish(now);
+            }
             (6, _) => self.cluster.fail_over(self.rng.i64(0..20_000), self.rng.bool()),
             (7, _) if self.unruly => {
                 let index = self.rng.usize(0..self.namespaces.len());
@@ -179,6 +183,11 @@ impl History {
         self.cluster.faults = Faults { lag, refused_percent, lost_percent: 10, ..Faults::default() };
         for _ in 0..25 {
             self.disturb();
+            // Updates that change nothing, some of which the watch delivers after a release or an eviction was decided.
+            for job in self.cluster.jobs.iter_mut().filter(|_| one_in(&mut self.rng, 3)) {
+                let touched = job.next_held().into_iter().chain(job.executors().rfind(|pod| !pod.held));
+                touched.map(|pod| pod.uid).collect::<Vec<_>>().into_iter().for_each(|uid| job.edit(uid, |_| {}));
+            }
             let time = [250, 250, 1000, 3000, 8000][self.rng.usize(0..5)];
             self.step(time);
         }
@@ -244,20 +253,22 @@ fn a_tree_keeps_its_promises_through_any_history_and_evictions_stop() {
 
 #[test]
 fn an_endless_run_of_small_jobs_starves_no_large_one() {
-    for_each_seed(60, |mut rng| {
+    for_each_seed(100, |mut rng| {
         let (capacity, pooled) = (rng.u32(8..14), rng.bool());
         let counted = one_in(&mut rng, 3).then(|| rng.u32(2..4));
         let driver_percent = [30, 50, 100][rng.usize(0..3)];
         let limit = |level: Level| level.cpu(capacity).sharing(|sharing| sharing.max_running_apps = counted);
+        let own = quota("a").enforcing().driver_percent(driver_percent).rules(|rules| rules.fair = rng.bool());
         let mut cluster = match pooled {
-            true => Cluster::new().with(limit(pool("p"))).with(member("a", "p")).with(member("b", "p")),
-            false => Cluster::new().with(limit(quota("a").enforcing().driver_percent(driver_percent))),
+            true => Cluster::new().with(limit(pool("p"))).with(own.under("p")).with(member("b", "p")),
+            false => Cluster::new().with(limit(own)),
         };
         (cluster.rng, cluster.audited) = (rng.fork(), true);
-        let small_jobs = if pooled { "b" } else { "a" };
+        let small_jobs = if pooled { [["a", "a"], ["a", "b"], ["b", "b"]][rng.usize(0..3)] } else { ["a", "a"] };
         for step in 0..120 {
             while cluster.jobs.iter().filter(|job| !job.is_over()).count() < 9 {
-                let small = app(&format!("j{}", cluster.jobs.len())).of(small_jobs).floor(rng.u32(2..4));
+                let small =
+                    app(&format!("j{}", cluster.jobs.len())).of(small_jobs[rng.usize(0..2)]).floor(rng.u32(2..4));
                 cluster.create(small.lasting(rng.i64(15..60)));
             }
             if step == 3 {
