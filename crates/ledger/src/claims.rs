@@ -127,8 +127,8 @@ impl Ledger {
         }
     }
 
-    /// A claim keeps no room while a count or the driver cap stops its request. It must stand all the same, or each place
-    /// that frees would go at once to a smaller application. One that waits for a count comes after all the others.
+    /// A claim keeps no room while a count or the driver cap stops its request. It must stand all the same, or each
+    /// place that frees would go at once to a smaller application. One that waits for a count comes after all others.
     fn first_in_line<'a>(&self, desk: &Desk<'a>, elders: &mut Elders) -> Option<&'a Request> {
         let in_line = desk.quota.queue.values().filter(|request| request.class != Class::Growth);
         let lacks_a_place = |request: &&Request| {

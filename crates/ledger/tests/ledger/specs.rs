@@ -154,7 +154,7 @@ pub struct App {
     pub protected: usize,
 }
 
-/// A SparkApplication in `etl` with a driver and one executor, each of 1 cpu and 1Gi, that runs until it is told to end.
+/// A SparkApplication in `etl` with a driver and one executor, each of 1 cpu and 1Gi, that runs until told to end.
 pub fn app(name: &str) -> App {
     App {
         name: name.to_owned(),
