@@ -206,11 +206,11 @@ impl Cluster {
             .account(
                 namespace,
                 name,
-                &["system:aggregate-to-edit", "system:aggregate-to-view", "sparkquota-view", "spark-user"],
+                &["system:aggregate-to-edit", "system:aggregate-to-view", "spark-user", "sparkquota-view"],
             )
             .await;
         eventually("the tenant has its rights", 0, async || {
-            tenant.kubectl(&format!("auth can-i -n {namespace} create sparkapplications.spark.apache.org")).code
+            tenant.kubectl(&format!("auth can-i -n {namespace} list sparkquotas")).code
         })
         .await;
         tenant

@@ -11,7 +11,8 @@ pub fn path_of(object: &Value) -> String {
     let meta = &object["metadata"];
     let scope = meta["namespace"].as_str().map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
     let root = if version == "v1" { "api" } else { "apis" };
-    format!("/{root}/{version}{scope}/{}s/{}", kind.to_lowercase(), meta["name"].as_str().unwrap())
+    let plural = kube::api::ApiResource::from_gvk(&kube::api::GroupVersionKind::gvk("", "", kind)).plural;
+    format!("/{root}/{version}{scope}/{plural}/{}", meta["name"].as_str().unwrap())
 }
 
 /// Applies a JSON merge patch.
@@ -124,6 +125,8 @@ pub fn stand_in_crds() -> impl Iterator<Item = Value> {
         let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         let version = json!({"name": kind.version, "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}});
         let spec = json!({"group": kind.group, "scope": "Namespaced", "names": {"kind": kind.kind, "plural": kind.plural}, "versions": [version]});
-        object("apiextensions.k8s.io/v1", "CustomResourceDefinition", None, &format!("{}.{}", kind.plural, kind.group), json!({"spec": spec}))
+        // Groups under k8s.io must carry this.
+        let body = json!({"metadata": {"annotations": {"api-approved.kubernetes.io": "unapproved, a stand-in"}}, "spec": spec});
+        object("apiextensions.k8s.io/v1", "CustomResourceDefinition", None, &format!("{}.{}", kind.plural, kind.group), body)
     })
 }

@@ -30,8 +30,8 @@ pub struct Seen {
 pub struct Audit {
     /// By path.
     pub pods: BTreeMap<String, Seen>,
-    /// The most cores ever seen released at once, by namespace, and under `""` in all.
-    pub peak: BTreeMap<String, u32>,
+    /// The most cores, and pods, ever seen released at once: by namespace, and under `""` in all.
+    pub peak: BTreeMap<String, (u32, usize)>,
     /// Applications, in the order in which their drivers were released.
     pub started: Vec<String>,
     pub drivers_deleted: usize,
@@ -39,9 +39,10 @@ pub struct Audit {
 
 impl Audit {
     /// `""` is every namespace.
-    pub fn cores(&self, namespace: &str) -> u32 {
+    fn released(&self, namespace: &str) -> (u32, usize) {
         let charged = self.pods.values().filter(|pod| !pod.held && !pod.finished);
-        charged.filter(|pod| namespace.is_empty() || pod.namespace == namespace).map(|pod| pod.cores).sum()
+        let within = charged.filter(|pod| namespace.is_empty() || pod.namespace == namespace);
+        within.fold((0, 0), |(cores, pods), pod| (cores + pod.cores, pods + 1))
     }
 
     pub fn held(&self) -> usize {
@@ -56,10 +57,12 @@ impl Audit {
             is_driver: pod.labels()["spark-role"] == "driver",
             cores: cpu.and_then(|cpu| cpu.0.parse().ok()).unwrap_or(0),
             held: spec.scheduling_gates.is_some(),
-            finished: matches!(
-                pod.status.as_ref().and_then(|status| status.phase.as_deref()),
-                Some("Succeeded" | "Failed")
-            ),
+            // Kubernetes stops charging a pod whose grace period is over, a moment before it is gone.
+            finished: pod.metadata.deletion_grace_period_seconds == Some(0)
+                || matches!(
+                    pod.status.as_ref().and_then(|status| status.phase.as_deref()),
+                    Some("Succeeded" | "Failed")
+                ),
             namespace: namespace.clone(),
         };
         if seen.is_driver && !seen.held && !self.started.contains(&seen.app) {
@@ -67,8 +70,9 @@ impl Audit {
         }
         self.pods.insert(path(pod), seen);
         for scope in [namespace, String::new()] {
-            let cores = self.cores(&scope);
-            self.peak.entry(scope).and_modify(|peak| *peak = cores.max(*peak)).or_insert(cores);
+            let (cores, pods) = self.released(&scope);
+            let peak = self.peak.entry(scope).or_default();
+            *peak = (peak.0.max(cores), peak.1.max(pods));
         }
     }
 }
@@ -164,11 +168,15 @@ impl Player {
     }
 
     pub fn cores(&self, namespace: &str) -> u32 {
-        self.audit.borrow().cores(namespace)
+        self.audit.borrow().released(namespace).0
     }
 
     pub fn peak(&self, namespace: &str) -> u32 {
-        self.audit.borrow().peak.get(namespace).copied().unwrap_or(0)
+        self.audit.borrow().peak.get(namespace).map_or(0, |peak| peak.0)
+    }
+
+    pub fn peak_pods(&self, namespace: &str) -> usize {
+        self.audit.borrow().peak.get(namespace).map_or(0, |peak| peak.1)
     }
 }
 

@@ -15,7 +15,6 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
 use rcgen::{CertificateParams, ExtendedKeyUsagePurpose, KeyPair};
-use rustls::server::ResolvesServerCertUsingSni;
 use serde_json::{Value, json};
 use sparkquota_reconciler::{WEBHOOK_CONFIGURATION, api};
 use time::OffsetDateTime;
@@ -62,19 +61,17 @@ fn time_left(certificate: &[u8], host: &str) -> Option<time::Duration> {
 }
 
 impl Keeper {
-    pub fn new(client: Client, namespace: &str, flags: &Flags) -> Result<Self> {
-        let builder = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-        let no_certificate = builder
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_cert_resolver(Arc::new(ResolvesServerCertUsingSni::new()));
+    pub async fn new(client: Client, namespace: &str, flags: &Flags) -> Result<Self> {
+        // Nobody trusts this one. It lets the server start before the Secret has been read.
+        let stand_in = rcgen::generate_simple_self_signed([])?;
         Ok(Self {
             client,
             secret: format!("/api/v1/namespaces/{namespace}/secrets/{SECRET}"),
             host: flags.webhook_host.clone().unwrap_or_else(|| format!("sparkquota.{namespace}.svc")),
             external: flags.external_certificate,
             check_every: Duration::from_secs(flags.lease_seconds) / 3,
-            tls: RustlsConfig::from_config(Arc::new(no_certificate)),
+            tls: RustlsConfig::from_pem(stand_in.cert.pem().into(), stand_in.signing_key.serialize_pem().into())
+                .await?,
             served: Vec::new(),
             is_serving: Arc::default(),
             trusted: Vec::new(),

@@ -63,7 +63,10 @@ async fn run(flags: Flags) -> Result<()> {
     // Threads of their own, so that a scrape never delays a release, nor a relist an admission.
     let servers = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let servers = Box::leak(Box::new(servers)).handle();
-    let keeper = flags.webhook_addr.map(|_| certificate::Keeper::new(client, &namespace, &flags)).transpose()?;
+    let keeper = match flags.webhook_addr {
+        Some(_) => Some(certificate::Keeper::new(client, &namespace, &flags).await?),
+        None => None,
+    };
     if let Some(address) = flags.metrics_addr {
         monitoring::serve(
             servers,

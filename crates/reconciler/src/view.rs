@@ -92,7 +92,15 @@ impl View {
                     let since = self.failing.remove(&source).map_or_else(Instant::now, |(_, since)| since);
                     self.failing.insert(source, (failure, since));
                 }
-                Input::Following(source) => drop(self.failing.remove(&source)),
+                Input::Following(source) => {
+                    let is_absent = |(failure, _): &(Failure, Instant)| failure.is(404);
+                    let was_absent = self.failing.remove(&source).as_ref().is_some_and(is_absent);
+                    // Both CRDs usually return together, and quotas must not run without their pools meanwhile.
+                    if was_absent && source == Source::Quotas && self.failing.get(&Source::Pools).is_some_and(is_absent)
+                    {
+                        self.loading.insert(Source::Pools);
+                    }
+                }
             }
         }
         if resize_pools {

@@ -97,7 +97,8 @@ fn what_would_kill_the_job_is_named_with_its_line() {
 
 #[test]
 fn anything_else_gets_its_line_and_cause() {
-    estimate("-f -", JOB.replace("    cores", "\tcores")).refused("standard input:13:");
+    estimate("-f -", JOB.replace("    cores", "\tcores"))
+        .refused("standard input:12: while scanning a plain scalar, found a tab");
     estimate("-f -", JOB.replace("name: features", "name: {{ .Release.Name }}-job")).refused("pipe `helm template`");
     estimate("-f -", format!("{JOB}---\njust some text\n")).refused("standard input:19: not a Kubernetes object");
     estimate("-f -", JOB.replace("sparkoperator.k8s.io", "spark.stackable.tech")).refused("cannot be sized");

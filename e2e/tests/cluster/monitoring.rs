@@ -85,7 +85,9 @@ async fn prometheus_scrapes_the_demo_every_panel_has_data_and_the_exceeded_alert
         eventually(&query, true, async || prometheus.query(&query).iter().any(|value| value.is_finite())).await;
     }
     if tools::have(&["promtool"]) {
-        Ran::of(tools::command("promtool").args(["check", "metrics"]), operator.metrics().as_bytes()).ok();
+        // Budgets are in hours on purpose.
+        let lint = Ran::of(tools::command("promtool").args(["check", "metrics"]), operator.metrics().as_bytes());
+        assert!(lint.err.lines().all(|line| line.ends_with(r#"instead of "hours""#)), "{lint:?}");
     }
 
     let firing = async || {

@@ -37,7 +37,7 @@ async fn an_application_counts_from_its_creation_and_never_twice() {
 
     // A log sidecar keeps the driver's pod running after the job has completed.
     cluster.delete(&pods[1]).await;
-    cluster.set_status(&app, json!({"applicationState": {"state": "COMPLETED"}})).await;
+    cluster.set_status(&app, json!({"applicationState": {"state": "COMPLETED"}, "driverInfo": {}})).await;
     cluster.expect(&quota, json!({"used": {"cpu": "1"}, "reserved": {"cpu": "0"}})).await;
 
     // The gauges follow the live objects when the resource is deleted, and again after a restart.
@@ -174,18 +174,18 @@ async fn both_operators_resources_are_joined_to_their_pods() {
             "spark.apache.org/v1",
             "SparkApplication",
             Some("default"),
-            "pi",
+            "own",
             json!({"spec": spec}),
         ))
         .await;
     cluster.expect(&quota, json!({"reserved": {"cpu": "2", "memory": "2866Mi"}})).await;
     let pod = cluster
         .create(&with(
-            driver("default", "pi-0", 1),
-            json!({"metadata": {"labels": {"spark.operator/spark-app-name": "pi"}}}),
+            driver("default", "own-0", 1),
+            json!({"metadata": {"labels": {"spark.operator/spark-app-name": "own"}}}),
         ))
         .await;
-    cluster.expect(&quota, json!({"used": {"cpu": "1"}, "reserved": {"cpu": "1"}, "topApps": [{"name": "pi"}]})).await;
+    cluster.expect(&quota, json!({"used": {"cpu": "1"}, "reserved": {"cpu": "1"}, "topApps": [{"name": "own"}]})).await;
     cluster.set_status(&app, json!({"currentState": {"currentStateSummary": "ResourceReleased"}})).await;
     cluster.delete(&pod).await;
     cluster.expect(&quota, json!({"reserved": {"cpu": "0"}, "topApps": Value::Null})).await;

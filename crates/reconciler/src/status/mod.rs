@@ -45,6 +45,15 @@ pub(crate) enum Target {
     Pool(String),
 }
 
+impl std::fmt::Display for Target {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Quota(key) => write!(f, "quota {key}"),
+            Self::Pool(name) => write!(f, "pool {name}"),
+        }
+    }
+}
+
 #[derive(Default)]
 struct Entry {
     uid: String,
@@ -284,7 +293,7 @@ impl Publisher {
             }
             Err(failure) => {
                 if !failure.is(404) && entry.pause < LONGEST_PAUSE {
-                    tracing::warn!(object = ?target, %failure, "cannot write a status; trying again");
+                    tracing::warn!(object = %target, %failure, "cannot write a status; trying again");
                 }
                 (entry.changed_at, entry.written_at) = (Some(changed_at), now);
             }

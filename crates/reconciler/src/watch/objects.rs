@@ -210,12 +210,12 @@ impl Watcher {
                     known.remove(name)
                 };
             }
-            self.send(Input::Objects(source, changes)).await;
             if is_list {
                 self.send(Input::Following(source)).await;
             } else {
                 *backoff = Backoff::default();
             }
+            self.send(Input::Objects(source, changes)).await;
         }
         Err(Failure::unanswered("the watch ended"))
     }

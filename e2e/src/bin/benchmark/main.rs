@@ -1,0 +1,70 @@
+//! Measures the operator beside its peers, on a real API server, and prints the tables of docs/performance.md.
+//!
+//! `cargo benchmark [PART [SIZE]]`, where PART is reporting, burst, ledger, scale or soak. Linux only.
+
+mod burst;
+mod kueue;
+mod ledger;
+mod load;
+mod reporting;
+mod scale;
+
+use std::time::{Duration, Instant};
+
+use futures::{AsyncBufReadExt, Stream, StreamExt};
+use sparkquota_e2e::Api;
+
+/// The value below which `part` of the samples lie, in milliseconds.
+pub fn percentile(samples: &[Duration], part: f64) -> f64 {
+    let mut sorted = samples.to_vec();
+    sorted.sort();
+    sorted[((sorted.len() - 1) as f64 * part).round() as usize].as_secs_f64() * 1000.0
+}
+
+pub fn timed<T>(work: impl FnOnce() -> T) -> Duration {
+    let started = Instant::now();
+    std::hint::black_box(work());
+    started.elapsed()
+}
+
+/// Three significant digits.
+pub fn figure(value: f64) -> String {
+    format!("{value:.*}", if value == 0.0 { 0 } else { (2 - value.log10().floor() as i32).max(0) as usize })
+}
+
+/// The events of a watch from now on, as lines of JSON. Left unparsed, they take little from what is being measured.
+pub async fn watch(api: &Api, path: &str) -> impl Stream<Item = String> + Unpin + use<> {
+    let version = api.get(&format!("{path}?limit=1")).await["metadata"]["resourceVersion"].take();
+    let request = http::Request::get(format!("{path}?watch=true&resourceVersion={}", version.as_str().unwrap()));
+    Box::pin(api.client.request_stream(request.body(Vec::new()).unwrap()).await.unwrap().lines().map(Result::unwrap))
+}
+
+/// How many writes the API server has served, from anyone.
+pub async fn writes(api: &Api) -> f64 {
+    let metrics = api.client.request_text(http::Request::get("/metrics").body(Vec::new()).unwrap()).await.unwrap();
+    let is_write = |line: &&str| {
+        ["POST", "PUT", "PATCH", "APPLY", "DELETE"].iter().any(|verb| line.contains(&format!("verb=\"{verb}\"")))
+    };
+    let counts = metrics.lines().filter(|line| line.starts_with("apiserver_request_total")).filter(is_write);
+    counts.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let mut arguments = std::env::args().skip(1);
+    let (part, size) =
+        (arguments.next(), arguments.next().map(|size| size.parse::<usize>().expect("SIZE is a number")));
+    match part.as_deref() {
+        Some("reporting") => reporting::run(size.unwrap_or(20_000)).await,
+        Some("burst") => burst::run(size.unwrap_or(2000)).await,
+        Some("ledger") => ledger::run(),
+        Some("scale") => scale::run(size.unwrap_or(5000)).await,
+        Some("soak") => scale::soak(Duration::from_secs(60 * size.unwrap_or(15) as u64)).await,
+        Some(other) => panic!("{other:?} is not reporting, burst, ledger, scale or soak"),
+        None => {
+            reporting::run(20_000).await;
+            burst::run(2000).await;
+            ledger::run();
+        }
+    }
+}
