@@ -224,9 +224,6 @@ spec:
                   - type
                   type: object
                 type: array
-                x-kubernetes-list-map-keys:
-                - type
-                x-kubernetes-list-type: map
               drivers:
                 additionalProperties:
                   type: string
@@ -303,6 +300,7 @@ spec:
                 description: Demand that is neither used nor reserved. Always 0 under `Observe`.
                 type: object
             type: object
+            x-kubernetes-map-type: atomic
         required:
         - spec
         title: SparkQuotaPool

@@ -313,9 +313,6 @@ spec:
                   - type
                   type: object
                 type: array
-                x-kubernetes-list-map-keys:
-                - type
-                x-kubernetes-list-type: map
               consumed:
                 additionalProperties:
                   type: string
@@ -458,31 +455,28 @@ spec:
                 description: The 10 largest applications.
                 items:
                   properties:
+                    cpu:
+                      description: Its part of `used + reserved`.
+                      type: string
                     executors:
                       description: Its released executors.
                       format: int64
                       type: integer
+                    memory:
+                      description: Its part of `used + reserved`.
+                      type: string
                     name:
                       description: Of its SparkApplication, or else the one given to Spark.
                       type: string
-                    reserved:
-                      additionalProperties:
-                        type: string
-                      description: Its part of `reserved`.
-                      type: object
-                    used:
-                      additionalProperties:
-                        type: string
-                      description: Its part of `used`.
-                      type: object
                     user:
                       description: Who submitted it; known in enforcing namespaces.
                       nullable: true
                       type: string
                   required:
+                  - cpu
                   - executors
+                  - memory
                   - name
-                  - used
                   type: object
                 type: array
               used:
@@ -555,6 +549,7 @@ spec:
                   type: object
                 type: array
             type: object
+            x-kubernetes-map-type: atomic
         required:
         - spec
         title: SparkQuota

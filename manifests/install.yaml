@@ -347,9 +347,6 @@ spec:
                   - type
                   type: object
                 type: array
-                x-kubernetes-list-map-keys:
-                - type
-                x-kubernetes-list-type: map
               consumed:
                 additionalProperties:
                   type: string
@@ -492,31 +489,28 @@ spec:
                 description: The 10 largest applications.
                 items:
                   properties:
+                    cpu:
+                      description: Its part of `used + reserved`.
+                      type: string
                     executors:
                       description: Its released executors.
                       format: int64
                       type: integer
+                    memory:
+                      description: Its part of `used + reserved`.
+                      type: string
                     name:
                       description: Of its SparkApplication, or else the one given to Spark.
                       type: string
-                    reserved:
-                      additionalProperties:
-                        type: string
-                      description: Its part of `reserved`.
-                      type: object
-                    used:
-                      additionalProperties:
-                        type: string
-                      description: Its part of `used`.
-                      type: object
                     user:
                       description: Who submitted it; known in enforcing namespaces.
                       nullable: true
                       type: string
                   required:
+                  - cpu
                   - executors
+                  - memory
                   - name
-                  - used
                   type: object
                 type: array
               used:
@@ -589,6 +583,7 @@ spec:
                   type: object
                 type: array
             type: object
+            x-kubernetes-map-type: atomic
         required:
         - spec
         title: SparkQuota
@@ -825,9 +820,6 @@ spec:
                   - type
                   type: object
                 type: array
-                x-kubernetes-list-map-keys:
-                - type
-                x-kubernetes-list-type: map
               drivers:
                 additionalProperties:
                   type: string
@@ -904,6 +896,7 @@ spec:
                 description: Demand that is neither used nor reserved. Always 0 under `Observe`.
                 type: object
             type: object
+            x-kubernetes-map-type: atomic
         required:
         - spec
         title: SparkQuotaPool
@@ -921,7 +914,7 @@ metadata:
 rules:
 - {apiGroups: [""], resources: [pods, nodes], verbs: [list, watch]}
 - {apiGroups: [sparkquota.io], resources: [sparkquotas, sparkquotapools], verbs: [list, watch]}
-- {apiGroups: [sparkquota.io], resources: [sparkquotas/status, sparkquotapools/status], verbs: [patch]}
+- {apiGroups: [sparkquota.io], resources: [sparkquotas/status, sparkquotapools/status], verbs: [update]}
 - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications, scheduledsparkapplications], verbs: [list, watch]}
 - {apiGroups: [spark.apache.org], resources: [sparkapplications], verbs: [list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
@@ -1242,14 +1235,16 @@ spec:
     namespaceSelector: {matchLabels: {sparkquota.io/enforce: "true"}}
     objectSelector: {matchExpressions: [{key: spark-role, operator: Exists}]}
     resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]
+  variables:
+  - {name: held, expression: "object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'sparkquota.io/admission')"}
   validations:
   - expression: >-
-      !object.metadata.?annotations[?'sparkquota.io/quota'].hasValue()
-      || object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'sparkquota.io/admission') || authorizer.group('sparkquota.io').resource('sparkquotas').namespace(request.namespace).check('release').allowed()
+      !object.metadata.?annotations[?'sparkquota.io/quota'].hasValue() || variables.held || authorizer.group('sparkquota.io').resource('sparkquotas').namespace(request.namespace).check('release').allowed()
     message: The annotation sparkquota.io/quota is written by SparkQuota alone; remove it.
     reason: Forbidden
   - expression: >-
       object.metadata.?annotations[?'sparkquota.io/user'].orValue(request.userInfo.username) == request.userInfo.username
+      || !variables.held
       || authorizer.group('sparkquota.io').resource('sparkquotas').namespace(request.namespace).check('delegate').allowed()
     message: Naming another user in sparkquota.io/user takes the ClusterRole sparkquota-delegate.
     reason: Forbidden
@@ -1324,10 +1319,11 @@ spec:
     namespaceSelector: {matchLabels: {sparkquota.io/enforce: "true"}}
     objectSelector: {matchExpressions: [{key: spark-role, operator: Exists}]}
     resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}]
+  variables: [{name: manager, expression: "dyn(request).options.?fieldManager.orValue('')"}]
   validations:
   - expression: >-
-      !dyn(request).options.?fieldManager.orValue('').matches('^sparkquota-[0-9]+$')
-      || int(dyn(request).options.fieldManager.substring(11)) >= params.spec.leaseTransitions
+      !variables.manager.startsWith('sparkquota:' + dyn(params.metadata).uid + ':')
+      || int(variables.manager.split(':')[2]) >= params.spec.leaseTransitions
     message: This release is from a leader whose term is over.
     reason: Forbidden
 ---
@@ -1354,7 +1350,7 @@ spec:
   validations:
   - expression: >-
       (oldObject == null ? variables.user.orValue(request.userInfo.username) == request.userInfo.username
-        : variables.user == oldObject.metadata.?annotations[?'sparkquota.io/user'])
+        : !variables.user.hasValue() || variables.user == oldObject.metadata.?annotations[?'sparkquota.io/user'])
       || authorizer.group('sparkquota.io').resource('sparkquotas').namespace(request.namespace).check('delegate').allowed()
     message: Naming another user in sparkquota.io/user takes the ClusterRole sparkquota-delegate.
     reason: Forbidden

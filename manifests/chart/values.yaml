@@ -33,7 +33,7 @@ webhook:
   certManager:
     # Let cert-manager issue the certificate, instead of the operator.
     enabled: false
-    # Empty creates a self-signed Issuer.
+    # Empty creates an authority of its own.
     issuerRef: {}
 
 rbac:

@@ -10,6 +10,8 @@ pub type Figures = BTreeMap<String, String>;
 /// What quotas and pools both report.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+// It has one writer. Tracking who owns each field would cost the API server a sixth of every write.
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 pub struct LevelStatus {
     /// The generation of the spec that this status reflects.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -50,7 +52,6 @@ pub struct LevelStatus {
     /// `Ready`, `NearLimit`, `Exceeded`, `Enforcing`, `Starved` and `BudgetSpent`; and, only while they are true,
     /// `Unsizable`, `Bypassed`, `Overlap` and `Oversubscribed`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }
 
@@ -115,11 +116,10 @@ pub struct TopApp {
     pub user: Option<String>,
     /// Its released executors.
     pub executors: i64,
-    /// Its part of `used`.
-    pub used: Figures,
-    /// Its part of `reserved`.
-    #[serde(default, skip_serializing_if = "Figures::is_empty")]
-    pub reserved: Figures,
+    /// Its part of `used + reserved`.
+    pub cpu: String,
+    /// Its part of `used + reserved`.
+    pub memory: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -201,7 +201,14 @@ fn amounts(list: &ResourceList) -> Result<Resources, BadValue> {
             Err(problem) => Err(BadValue::new(format!("resources.{name}"), &value.text, problem.to_string())),
         }
     };
-    list.iter().map(amount).collect()
+    let amounts = list.iter().map(amount).filter(|amount| !matches!(amount, Ok((_, 0))));
+    let (mut devices, is_device) = (0, |amount: &Result<_, _>| matches!(amount, Ok((Resource::Other(_), _))));
+    amounts
+        .filter(|amount| {
+            devices += usize::from(is_device(amount));
+            devices <= MAX_RESOURCES || !is_device(amount)
+        })
+        .collect()
 }
 
 impl Requirements {

@@ -1,5 +1,6 @@
 //! Amounts of several resources at once, and ceilings on them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::{Add, AddAssign, Sub, SubAssign};
 use std::sync::Arc;
@@ -77,12 +78,12 @@ pub struct Resources {
     pub cpu: Amount,
     pub memory: Amount,
     pub pods: Amount,
-    /// Sorted and free of zeros, so that equal amounts compare equal.
-    other: Vec<(Resource, Amount)>,
+    /// Sorted and free of zeros, so that equal amounts compare equal. A pointer, as it is mostly empty.
+    other: Option<Box<[(Resource, Amount)]>>,
 }
 
 impl Resources {
-    pub const ZERO: Self = Self { cpu: 0, memory: 0, pods: 0, other: Vec::new() };
+    pub const ZERO: Self = Self { cpu: 0, memory: 0, pods: 0, other: None };
 
     #[inline]
     pub fn get(&self, resource: &Resource) -> Amount {
@@ -90,7 +91,7 @@ impl Resources {
             Resource::Cpu => self.cpu,
             Resource::Memory => self.memory,
             Resource::Pods => self.pods,
-            Resource::Other(_) => self.position(resource).map_or(0, |at| self.other[at].1),
+            Resource::Other(_) => self.position(resource).map_or(0, |at| self.other()[at].1),
         }
     }
 
@@ -99,23 +100,31 @@ impl Resources {
             Resource::Cpu => self.cpu = amount,
             Resource::Memory => self.memory = amount,
             Resource::Pods => self.pods = amount,
-            Resource::Other(_) => match (self.position(resource), amount) {
-                (Ok(at), 0) => drop(self.other.remove(at)),
-                (Ok(at), _) => self.other[at].1 = amount,
-                (Err(_), 0) => {}
-                (Err(at), _) => self.other.insert(at, (resource.clone(), amount)),
-            },
+            Resource::Other(_) => {
+                let rest = self.other().iter().filter(|(known, _)| known != resource).cloned();
+                self.set_other(rest.chain([(resource.clone(), amount)]).collect());
+            }
         }
     }
 
+    fn other(&self) -> &[(Resource, Amount)] {
+        self.other.as_deref().unwrap_or_default()
+    }
+
+    fn set_other(&mut self, mut amounts: Vec<(Resource, Amount)>) {
+        amounts.retain(|(_, amount)| *amount != 0);
+        amounts.sort();
+        self.other = (!amounts.is_empty()).then(|| amounts.into());
+    }
+
     fn position(&self, resource: &Resource) -> Result<usize, usize> {
-        self.other.binary_search_by(|(known, _)| known.cmp(resource))
+        self.other().binary_search_by(|(known, _)| known.cmp(resource))
     }
 
     /// The amounts that are not 0.
     pub fn iter(&self) -> impl Iterator<Item = (&Resource, Amount)> {
         let basic = [(&Resource::Cpu, self.cpu), (&Resource::Memory, self.memory), (&Resource::Pods, self.pods)];
-        basic.into_iter().filter(|(_, amount)| *amount != 0).chain(self.other.iter().map(|(name, n)| (name, *n)))
+        basic.into_iter().filter(|(_, amount)| *amount != 0).chain(self.other().iter().map(|(name, n)| (name, *n)))
     }
 
     pub fn is_zero(&self) -> bool {
@@ -127,17 +136,11 @@ impl Resources {
         self.cpu = combine(self.cpu, rhs.cpu);
         self.memory = combine(self.memory, rhs.memory);
         self.pods = combine(self.pods, rhs.pods);
-        if self.other.is_empty() && rhs.other.is_empty() {
-            return;
+        if self.other.is_some() || rhs.other.is_some() {
+            let ours = self.other().iter().map(|(name, amount)| (name.clone(), combine(*amount, rhs.get(name))));
+            let theirs = rhs.other().iter().filter(|(name, _)| self.position(name).is_err());
+            self.set_other(ours.chain(theirs.map(|(name, amount)| (name.clone(), combine(0, *amount)))).collect());
         }
-        let only_theirs = rhs.other.iter().filter(|(name, _)| self.position(name).is_err());
-        let only_theirs: Vec<_> = only_theirs.map(|(name, amount)| (name.clone(), combine(0, *amount))).collect();
-        for (name, amount) in &mut self.other {
-            *amount = combine(*amount, rhs.get(name));
-        }
-        self.other.extend(only_theirs);
-        self.other.retain(|(_, amount)| *amount != 0);
-        self.other.sort();
     }
 
     #[inline]
@@ -183,8 +186,14 @@ impl Resources {
 
 impl FromIterator<(Resource, Amount)> for Resources {
     fn from_iter<I: IntoIterator<Item = (Resource, Amount)>>(amounts: I) -> Self {
-        let mut all = Self::ZERO;
-        amounts.into_iter().for_each(|(resource, amount)| all.set(&resource, amount));
+        let (mut all, mut other) = (Self::ZERO, BTreeMap::new());
+        for (resource, amount) in amounts {
+            match resource {
+                Resource::Other(_) => drop(other.insert(resource, amount)),
+                basic => all.set(&basic, amount),
+            }
+        }
+        all.set_other(other.into_iter().collect());
         all
     }
 }

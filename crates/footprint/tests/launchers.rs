@@ -205,3 +205,11 @@ fn each_launchers_pods_go_under_a_name_that_people_know() {
         assert_eq!((app.launcher, app.title(Some(&labels))), (launcher, title));
     }
 }
+
+#[test]
+fn apaches_servers_and_jobs_for_a_standalone_cluster_have_no_executors() {
+    let history = json!({"mainClass": "org.apache.spark.deploy.history.HistoryServer"});
+    for spec in [history, json!({"sparkConf": {"spark.master": "spark://prod:7077"}})] {
+        assert_eq!(sizes(&apache::APPLICATION, spec)[2], "cpu=1,memory=1408Mi,pods=1");
+    }
+}

@@ -114,7 +114,9 @@ fn no_text_panics_a_parser_or_gives_a_negative_amount() {
         assert!(Uid::parse(&noise(rng)).is_none_or(|uid| Uid::parse(&uid.to_string()) == Some(uid)));
 
         let (key, value) = (format!("spark.{}", KEYS[rng.usize(..KEYS.len())]), noise(rng));
-        let object = serde_json::json!({"spec": {"sparkVersion": noise(rng), "sparkConf": {&key: &value}}}).to_string();
+        let mut spec = serde_json::json!({"sparkVersion": noise(rng), "sparkConf": {&key: &value}});
+        spec["template"] = spec.clone();
+        let object = serde_json::json!({"spec": spec}).to_string();
         let submissions = [
             submit::from_config_maps(&format!("{key}={value}"), rng.bool().then(|| noise(rng)).as_deref(), &noise(rng)),
             submit::from_arguments(&[format!("--conf={key}={value}"), noise(rng)], |_| Ok(String::new())),

@@ -48,8 +48,11 @@ fn check(submission: &Submission, answer: &Value, name: &str) {
     let estimate = estimate.unwrap_or_else(|error| panic!("{name}: {error}"));
     assert_eq!((&estimate.driver.total, &estimate.executor.total), (&driver, &executor), "{name}");
     assert_eq!(estimate.count.initial, expect["executors"], "{name}");
-    // The vectors stop short of the driver's own JVM, so they do not flag its heap.
-    let dies = estimate.hazards.iter().any(|hazard| hazard.field != "spark.driver.memory");
+    // The vectors stop short of the API server and of the driver's own JVM, so they flag neither limits nor its heap.
+    let dies = estimate
+        .hazards
+        .iter()
+        .any(|hazard| hazard.field != "spark.driver.memory" && !hazard.field.contains(".limit."));
     if !name.starts_with("random") {
         assert_eq!(dies, answer.get("startup_error").is_some(), "{name}: {:?}", estimate.hazards);
     }

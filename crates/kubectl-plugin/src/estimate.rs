@@ -12,6 +12,7 @@ use sparkquota_footprint::spark::{Estimate, PodEstimate, Version};
 use sparkquota_footprint::{BadValue, ExecutorCount};
 use sparkquota_ledger::Outlook;
 use sparkquota_reconciler::amounts::figures;
+use sparkquota_reconciler::api;
 
 use crate::Fine;
 use crate::cluster::{Access, add_neighbours};
@@ -31,11 +32,19 @@ pub struct Arguments {
     #[arg(long)]
     offline: bool,
     /// The Spark that runs the spark-submit arguments. Without it: the newest
-    #[arg(long, value_name = "VERSION")]
-    spark_version: Option<String>,
+    #[arg(long, value_name = "VERSION", conflicts_with = "files", value_parser = version)]
+    spark_version: Option<Version>,
     /// The arguments of spark-submit
     #[arg(last = true, group = "job", value_name = "SPARK-SUBMIT ARGUMENTS")]
     submit: Vec<String>,
+}
+
+fn version(text: &str) -> Result<Version, &'static str> {
+    if text.starts_with(|c: char| c.is_ascii_digit()) {
+        Ok(Version::of(text))
+    } else {
+        Err("not a version such as 3.5")
+    }
 }
 
 struct Job {
@@ -45,6 +54,30 @@ struct Job {
     estimate: Result<Estimate, String>,
     remark: Option<&'static str>,
     outlook: Option<Option<Outlook>>,
+}
+
+/// The API server would refuse or drop such a field, and the sizes shown would be defaults that nobody meant.
+fn misspelt(spec: &Value) -> Option<BadValue> {
+    const OF_SPEC: &[&str] = &["driver", "executor", "sparkConf", "dynamicAllocation", "memoryOverheadFactor"];
+    const OF_POD: &[&str] = &["cores", "coreRequest", "coreLimit", "memory", "memoryOverhead", "instances", "sidecars"];
+    let places = [
+        ("spec", spec, OF_SPEC),
+        ("spec.driver", &spec["driver"], OF_POD),
+        ("spec.executor", &spec["executor"], OF_POD),
+    ];
+    places.into_iter().find_map(|(place, fields, known)| {
+        fields.as_object()?.keys().filter(|key| !known.contains(&key.as_str())).find_map(|key| {
+            let is_near = |name: &&&str| strsim::damerau_levenshtein(&name.to_lowercase(), &key.to_lowercase()) <= 1;
+            let advice = match (known.iter().find(is_near), key.as_str()) {
+                (Some(name), _) => format!("write {name}"),
+                (_, "resources" | "replicas" | "cpu" | "cores" | "memory" | "instances") => {
+                    "sizes are cores, memory and instances, under driver and executor".to_owned()
+                }
+                _ => return None,
+            };
+            Some(BadValue::new(place, key, format!("is not a field; {advice}")))
+        })
+    })
 }
 
 fn from_files(paths: &[String]) -> Result<Vec<Job>> {
@@ -58,14 +91,16 @@ fn from_files(paths: &[String]) -> Result<Vec<Job>> {
                 .as_ref()
                 .is_ok_and(|submission| submission.settings.raw("spark.executor.instances").is_none());
             let estimate = declared.footprint.clone().and(submission).and_then(|submission| submission.estimate());
-            let defaulted = unstated
-                && manifest.kind.group == kubeflow::APPLICATION.group
-                && estimate.as_ref().is_ok_and(|estimate| !estimate.count.dynamic);
+            let spec = manifest.object.spec::<Value>().unwrap_or_default();
+            let spec = spec.get("template").unwrap_or(&spec);
+            let is_kubeflow = manifest.kind.group == kubeflow::APPLICATION.group;
+            let defaulted = is_kubeflow && unstated && spec["dynamicAllocation"]["enabled"] != true;
+            let estimate = misspelt(spec).filter(|_| is_kubeflow).map_or(estimate, Err);
             jobs.push(Job {
                 kind: manifest.kind.kind,
                 estimate: estimate.map_err(|bad| format!("{}: {bad}", file.locate(&manifest, &bad))),
                 remark: defaulted.then_some(
-                    "No executor count is given. Spark's default is 2; kubeflow's webhook, where it runs, sets 1.",
+                    "No executor count is given, so Spark's default is shown. kubeflow's webhook, where it runs, sets 1.",
                 ),
                 declared,
                 outlook: None,
@@ -79,19 +114,13 @@ fn from_files(paths: &[String]) -> Result<Vec<Job>> {
 }
 
 fn from_submit(arguments: &Arguments) -> Result<Job> {
-    // People paste the whole command.
-    let words = arguments
-        .submit
-        .split_first()
-        .filter(|(first, _)| first.ends_with("spark-submit"))
-        .map_or(&arguments.submit[..], |(_, rest)| rest);
     let read = |path: &str| {
         File::read(path)
             .map(File::into_text)
             .map_err(|error| BadValue::new("file", path, format!("cannot be read: {}", error.root_cause())))
     };
-    let mut submission = submit::from_arguments(words, read)?;
-    submission.settings.version = Version::of(arguments.spark_version.as_deref().unwrap_or_default());
+    let mut submission = submit::from_arguments(&arguments.submit, read)?;
+    submission.settings.version = arguments.spark_version.unwrap_or_default();
     let estimate = submission.estimate();
 
     let settings = &submission.settings;
@@ -108,17 +137,24 @@ fn from_submit(arguments: &Arguments) -> Result<Job> {
         kind: "spark-submit",
         declared,
         estimate: estimate.map_err(|bad| bad.to_string()),
-        remark: None,
+        remark: (!submission.client_mode && settings.raw("spark.submit.deployMode").is_none())
+            .then_some("This is for --deploy-mode cluster."),
         outlook: None,
     })
 }
 
 async fn ask_cluster(access: &Access, jobs: &mut [Job]) -> Result<()> {
     let mut cluster = Access { all_namespaces: false, ..access.clone() }.connect().await?;
+    // Admission would name the caller as the user.
+    let (path, review) = ("/apis/authentication.k8s.io/v1/selfsubjectreviews", json!({}));
+    let caller = api::store::<Value>(&cluster.client, http::Method::POST, path, &review);
+    let caller = tokio::time::timeout(CLUSTER_PATIENCE, caller).await.context("no answer in 3 s")??;
     let (default, mut views) = (cluster.namespace.take().unwrap_or_default(), BTreeMap::new());
     for job in jobs.iter_mut().filter(|job| job.estimate.is_ok()) {
+        job.declared.user =
+            job.declared.user.take().or(caller["status"]["userInfo"]["username"].as_str().map(Into::into));
         let namespace = &mut job.declared.namespace;
-        if access.namespace.is_some() || !sparkquota_reconciler::api::is_name(namespace) {
+        if access.namespace.is_some() || !api::is_name(namespace) {
             namespace.clone_from(&default);
         }
         if !views.contains_key(namespace) {
@@ -191,7 +227,7 @@ impl Job {
             });
             let total =
                 vec![side.to_owned(), "total".to_owned(), String::new(), pod.total.to_list().replace(",pods=1", "")];
-            parts.chain([total]).collect::<Vec<_>>()
+            parts.chain((!pod.parts.is_empty()).then_some(total)).collect::<Vec<_>>()
         };
         let (count, footprint) = (estimate.count, estimate.footprint());
         let executor = if count.max > 0 { rows("executor", &estimate.executor) } else { Vec::new() };
@@ -201,7 +237,7 @@ impl Job {
             max => format!("At its maximum of {max}: {}", footprint.with_executors(max).to_list()),
         }));
         lines.extend(self.remark.map(str::to_owned));
-        lines.extend(estimate.hazards.iter().map(|hazard| format!("The driver would die at start-up. {hazard}")));
+        lines.extend(estimate.hazards.iter().map(|hazard| format!("It would fail. {hazard}")));
         lines.extend(self.verdict());
         let table = table("POD\tPART\tAMOUNT\tFROM", rows("driver", &estimate.driver).into_iter().chain(executor))?;
         Ok(format!("{title}\n{table}{}", lines.iter().map(|line| printable(line) + "\n").collect::<String>()))

@@ -35,7 +35,7 @@ async fn find(cluster: &Cluster, namespace: &str, view: &View, name: &str) -> Re
     let app = view.ledger().apps().find(|app| Some(&app.name) == of_pod.as_ref());
     app.with_context(|| {
         format!(
-            "no unfinished Spark application or pod {name:?}{}; `kubectl sparkquota top` lists them",
+            "no running or waiting Spark application or pod {name:?}{}; `kubectl sparkquota top` lists them",
             cluster.scope()
         )
     })
@@ -100,7 +100,9 @@ pub async fn run(access: &Access, format: Format, name: &str) -> Result<()> {
     // The operator knows more than one namespace shows: other teams' claims, and a bare driver's settings.
     let status = app.quota.as_ref().and_then(|key| view.quotas.get(key)?.status.as_deref());
     let told = status.and_then(|status| status.waiting_apps.iter().find(|waiting| waiting.name == app.title));
-    let has_held_pods = own.is_some() || !app.totals.waiting.is_zero();
+    let is_unique =
+        view.ledger().apps().filter(|other| other.title == app.title && !other.totals.waiting.is_zero()).count() == 1;
+    let has_held_pods = is_unique && !app.totals.waiting.is_zero();
     let wait = told.filter(|_| has_held_pods).and_then(sparkquota_reconciler::read_wait).or(own);
 
     let resource = wait.as_ref().and_then(|wait| Some(wait.lack.as_ref()?.resource.clone())).unwrap_or(Resource::Cpu);
@@ -117,7 +119,7 @@ pub async fn run(access: &Access, format: Format, name: &str) -> Result<()> {
         (Some(wait), false) => format!("{title} waits to start: {wait}"),
         (None, true) => format!("{title} is not waiting. It has {has} under {quota}."),
         (None, false) if app.totals.waiting_apps == 0 => {
-            format!("{title} has ended, and its last pods still take {has} under {quota}.")
+            format!("{title} has no driver or executor to start, and its pods take {has} under {quota}.")
         }
         (None, false) => format!(
             "Nothing in {quota} keeps {title} waiting. If its driver exists and stays held, run `kubectl sparkquota doctor`."

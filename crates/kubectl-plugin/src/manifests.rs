@@ -70,12 +70,15 @@ impl File {
 
     /// `file:line` of a bad value in a manifest: the first line that shows it, or else the manifest's own.
     pub fn locate(&self, manifest: &Manifest, bad: &BadValue) -> String {
-        let key = bad.field.rsplit('.').next().unwrap_or_default();
         let lines = self.text.lines().zip(1..).skip(manifest.line.saturating_sub(1));
-        let mut lines = lines.take_while(|(text, line)| *line == manifest.line || !text.starts_with("---"));
-        let line = lines
-            .find(|(text, _)| text.contains(key) && text.contains(&bad.value))
-            .map_or(manifest.line, |(_, line)| line);
+        let lines = lines.take_while(|(text, line)| *line == manifest.line || !text.starts_with("---"));
+        // A typed field has another name than the setting that it becomes, so the value decides, and the name breaks ties.
+        let shows =
+            |text: &str, word: &str| text.split(|c: char| " \t:,{}[]\"'".contains(c)).any(|token| token == word);
+        let mut candidates = lines.filter(|(text, _)| !bad.value.is_empty() && shows(text, &bad.value));
+        let named =
+            candidates.clone().find(|(text, _)| bad.field.rsplit('.').next().is_some_and(|key| text.contains(key)));
+        let line = named.or_else(|| candidates.next()).map_or(manifest.line, |(_, line)| line);
         format!("{}:{line}", self.name)
     }
 }

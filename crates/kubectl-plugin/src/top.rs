@@ -135,10 +135,9 @@ fn for_people(rows: &[Row], by: By, all_namespaces: bool) -> Result<String> {
         rows.iter().map(|row| {
             let mut cells: Vec<_> =
                 row.names.iter().filter(|(field, _)| is_shown(field)).map(|(_, name)| name.clone()).collect();
-            match (by, row.running, row.waiting_apps) {
-                (By::App, 1.., _) => cells.push("Running".to_owned()),
-                (By::App, _, 1..) => cells.push("Waiting".to_owned()),
-                (By::App, ..) => cells.push("Ending".to_owned()),
+            match (by, row.waiting_apps) {
+                (By::App, 1..) => cells.push("Waiting".to_owned()),
+                (By::App, _) => cells.push("Running".to_owned()),
                 _ => cells.extend([row.running.to_string(), row.waiting_apps.to_string()]),
             }
             let limit = |resource| row.hard.get(resource).filter(|_| by == By::Namespace);

@@ -142,7 +142,8 @@ impl App {
         let current = self.current(pods).map(|(run, driver)| (run, driver.map(|key| (key, &pods[key]))));
         let started = match current {
             Some((_, Some((_, driver)))) => driver.state != State::Held,
-            _ => self.runs.iter().any(Run::runs_alone),
+            // A Connect server is never held, so it is its first executor that starts the application.
+            _ => self.runs.iter().any(|run| run.drivers.is_empty() && run.running.len() > 0),
         };
 
         match current {
@@ -167,12 +168,13 @@ impl App {
             }
             Some((run, None)) if started => {
                 let first = run.running.oldest().and_then(|key| pods[key].shape.stamp.as_ref()?.floor.clone());
-                account.grow(pods, run, first.clone().unwrap_or_default(), 0);
+                account.grow(pods, run, first.clone().unwrap_or_default(), self.servers().pods);
                 account.next.iter_mut().for_each(|ask| ask.floor = first.clone());
             }
             Some((run, None)) => {
                 if let Some((key, executor)) = run.held().oldest().map(|key| (key, &pods[key])) {
-                    let floor = executor.shape.size.times(self.stated_minimum(executor).unwrap_or(1).max(1));
+                    let executors = executor.shape.size.times(self.stated_minimum(executor).unwrap_or(1).max(1));
+                    let floor = &self.servers() + &executors;
                     account.ask(Class::Start, key, &executor.shape.size, &floor, Some(floor.clone()), false);
                 }
             }
@@ -191,6 +193,10 @@ impl App {
         account.totals.waiting = demand;
         account.totals.running_apps = started.into();
         account.totals.waiting_apps = (!started && wants_to_start).into();
+    }
+
+    fn servers(&self) -> Resources {
+        self.runs.iter().fold(Resources::ZERO, |sum, run| &sum + &run.services().size)
     }
 
     fn stage(&self) -> Option<Stage> {
@@ -222,7 +228,7 @@ impl App {
         }
         let pending = driver.shape.settings.is_some() && !matches!(run.settings, Lookup::Known(_));
         *errand = (pending && !run.settings.is_asked()).then_some(Errand::ReadSettings(key));
-        // Executors cannot be joined to a driver without a selector, so room kept for them would never be used.
+        // A driver without a selector may never be joined by an executor, so no room is kept for one.
         let joinable = driver.shape.labels.get(marks::SPARK_APP_SELECTOR).is_some() || self.declared.is_some();
         let unknown = ExecutorCount { dynamic: true, initial: 1, min: 1, max: ExecutorCount::UNBOUNDED };
         let count = if joinable { unknown } else { ExecutorCount::fixed(0) };

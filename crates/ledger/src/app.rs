@@ -160,10 +160,6 @@ pub(crate) fn is_unstamped(pod: &Pod) -> bool {
     pod.state == State::Released && pod.shape.stamp.is_none() && matches!(pod.shape.role, Role::Driver | Role::Executor)
 }
 
-fn selector_of(pod: &Pod) -> &str {
-    pod.shape.labels.get(marks::SPARK_APP_SELECTOR).unwrap_or_default()
-}
-
 impl App {
     pub fn new(namespace: Arc<str>, name: AppName) -> Self {
         let runs = Vec::new();
@@ -211,8 +207,14 @@ impl App {
         self.runs.retain(|run| run.keys().next().is_some());
     }
 
+    /// The run that a pod of this application is in. A pod that hosts executors has only one.
+    pub fn selector_of<'a>(&self, pod: &'a Pod) -> &'a str {
+        let selector = pod.shape.labels.get(marks::SPARK_APP_SELECTOR);
+        selector.filter(|_| self.name.launcher != Launcher::Alone).unwrap_or_default()
+    }
+
     fn run_of(&mut self, pod: &Pod) -> &mut Run {
-        let selector = selector_of(pod);
+        let selector = self.selector_of(pod);
         let at = self.runs.binary_search_by(|run| (*run.selector).cmp(selector)).unwrap_or_else(|at| {
             self.runs.reserve_exact(1);
             self.runs.insert(at, Run { selector: selector.into(), ..Run::default() });

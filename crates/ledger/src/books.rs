@@ -7,7 +7,7 @@ use sparkquota_footprint::launcher::{AppName, Declared, Launcher, kubeflow};
 use sparkquota_footprint::{Labels, Selector, marks};
 
 use crate::account::Errand;
-use crate::app::{App, Lookup, Run};
+use crate::app::{App, Lookup, Run, is_unstamped};
 use crate::pods::{Pods, State};
 use crate::queue::Quota;
 use crate::{AppId, Effect, Ledger, QuotaId, QuotaKey, QuotaRules, RunRef, Totals};
@@ -158,7 +158,8 @@ impl Ledger {
 
     fn user_of(&self, app: &App) -> Option<Box<str>> {
         let Some(declared) = &app.declared else {
-            return self.pods[app.lead(&self.pods)?].shape.user.clone();
+            // On a pod that missed the gate, nobody has checked the name.
+            return Some(&self.pods[app.lead(&self.pods)?]).filter(|lead| !is_unstamped(lead))?.shape.user.clone();
         };
         // A schedule's runs are created by the Spark operator's service account, on behalf of the schedule's author.
         let by_operator = declared.user.as_ref().is_none_or(|user| user.starts_with("system:serviceaccount:"));
@@ -252,12 +253,11 @@ impl Ledger {
                 }
                 None => continue,
             };
-            let label = |key| pod.shape.labels.get(key).unwrap_or_default();
-            let selector = label(marks::SPARK_APP_SELECTOR).into();
+            let selector = app.selector_of(pod).into();
             let run = RunRef { namespace: app.namespace.clone(), app: app.name.clone(), selector };
             if let Some(source) = pod.shape.settings.as_deref().cloned() {
-                let (version, created) = (label(marks::SPARK_VERSION).to_owned(), pod.age.created_at());
-                self.effects.push(Effect::ReadSettings { run: run.clone(), source, version, created });
+                let version = pod.shape.labels.get(marks::SPARK_VERSION).unwrap_or_default().to_owned();
+                self.effects.push(Effect::ReadSettings { run: run.clone(), source, version });
                 self.edit_run(&run, |run| run.settings = Lookup::Asked);
             } else if let Some(owner) = pod.shape.owner.clone() {
                 self.effects.push(Effect::CheckOwner { run: run.clone(), owner });

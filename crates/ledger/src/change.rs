@@ -76,7 +76,6 @@ pub enum Effect {
         run: RunRef,
         source: SettingsSource,
         version: String,
-        created: Millis,
     },
     /// Does the pod that owns these executors still run?
     CheckOwner {

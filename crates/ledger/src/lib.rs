@@ -68,6 +68,7 @@ pub struct Ledger {
     /// When to try again after the API server refused a release.
     retries: BTreeSet<(Millis, AppId)>,
     next_review: Millis,
+    next_budget_review: Millis,
     next_round: Millis,
     effects: Vec<Effect>,
 }
@@ -100,6 +101,10 @@ impl Ledger {
             self.rerank();
         }
         self.update_shares();
+        if self.now >= self.next_budget_review {
+            self.next_budget_review = self.now + REVIEW_EVERY;
+            self.review_budgets();
+        }
     }
 
     /// Decides, on a settled ledger. Only a leader whose view is complete may call this: each release is charged here.
@@ -108,7 +113,6 @@ impl Ledger {
         self.admit();
         if self.now >= self.next_review {
             self.next_review = self.now + REVIEW_EVERY;
-            self.review_budgets();
             self.review_starvation();
             self.review_claims();
             self.admit();

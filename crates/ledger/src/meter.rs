@@ -143,8 +143,8 @@ impl Ledger {
         self.unsettled.insert(id);
     }
 
-    /// Notices spent budgets and new periods. Part of [`Ledger::act`]; call it alone where nothing may be released.
-    pub fn review_budgets(&mut self) {
+    /// Notices spent budgets and new periods. A standby needs that too, to answer the webhook.
+    pub(crate) fn review_budgets(&mut self) {
         for (id, quota) in &mut self.quotas {
             let budget = &quota.rules.budget;
             let period_ended = self.now >= quota.meter.period.end;

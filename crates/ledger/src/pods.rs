@@ -1,12 +1,14 @@
 //! The pods on record, and the writes to them that the watch has yet to confirm.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::ops::Index;
+use std::num::NonZeroU32;
+use std::ops::{Deref, Index};
 use std::sync::Arc;
 
+use sparkquota_footprint::launcher::{AppName, Launcher};
 use sparkquota_footprint::{Phase, PodFacts, Role, Shape, Stamp, Uid};
 
-use crate::app::{App, Lookup};
+use crate::app::{App, Lookup, Run};
 use crate::{AppId, Effect, Ledger, Millis, PodRef, PodSet};
 
 /// How long an application is passed over after a refused release, and a pod after a refused eviction.
@@ -28,8 +30,8 @@ impl PodKey {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Age {
     pub created: u32,
-    /// The resource version at first sight.
-    pub version: u64,
+    /// The low bits of the resource version at first sight.
+    pub version: u32,
 }
 
 impl Age {
@@ -48,10 +50,30 @@ pub(crate) enum State {
     Finished,
 }
 
+/// What an application's executors have in common, kept once: their shape, and their name up to its final number.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Likeness {
+    shape: Shape,
+    stem: Box<str>,
+}
+
+impl Deref for Likeness {
+    type Target = Shape;
+    fn deref(&self) -> &Shape {
+        &self.shape
+    }
+}
+
+/// `job-exec-12` as `job-exec-` and 12. Leading zeros stay in the stem.
+fn split_number(name: &str) -> (&str, Option<NonZeroU32>) {
+    let digits = name[name.trim_end_matches(|c: char| c.is_ascii_digit()).len()..].trim_start_matches('0');
+    digits.parse().map_or((name, None), |number| (&name[..name.len() - digits.len()], Some(number)))
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Pod {
-    pub name: Box<str>,
-    pub shape: Arc<Shape>,
+    pub shape: Arc<Likeness>,
+    number: Option<NonZeroU32>,
     pub age: Age,
     pub app: AppId,
     /// The second from which it has been charged.
@@ -65,6 +87,10 @@ pub(crate) struct Pod {
 }
 
 impl Pod {
+    pub fn name(&self) -> Box<str> {
+        self.number.map_or_else(|| self.shape.stem.clone(), |number| format!("{}{number}", self.shape.stem).into())
+    }
+
     pub fn charged_since(&self) -> Millis {
         Millis::from(self.since) * 1000
     }
@@ -79,7 +105,7 @@ fn second(seconds: i64) -> u32 {
 pub(crate) struct Pods {
     by_key: HashMap<PodKey, Box<Pod>>,
     /// Each distinct shape, once.
-    shapes: HashSet<Arc<Shape>>,
+    shapes: HashSet<Arc<Likeness>>,
     deadlines: BTreeSet<(u32, PodKey)>,
     /// Until when not to try evicting a pod again.
     spared: HashMap<Uid, Millis>,
@@ -105,7 +131,11 @@ impl Pods {
         self.spared.get(&uid).is_some_and(|until| *until > now)
     }
 
-    fn share(&mut self, shape: Shape) -> Arc<Shape> {
+    fn restamped(&mut self, like: &Likeness, stamp: Option<Stamp>) -> Arc<Likeness> {
+        self.share(Likeness { shape: Shape { stamp, ..like.shape.clone() }, stem: like.stem.clone() })
+    }
+
+    fn share(&mut self, shape: Likeness) -> Arc<Likeness> {
         self.shapes.get(&shape).cloned().unwrap_or_else(|| {
             let shape = Arc::new(shape);
             self.shapes.insert(shape.clone());
@@ -160,24 +190,46 @@ impl Ledger {
             (state, since, shape.stamp) = (known.state, known.since, known.shape.stamp.clone());
         }
         let unconfirmed = behind_our_write.is_some();
-        let age = known.map_or(Age { created: second(facts.created), version: facts.version }, |known| known.age);
+        let age =
+            known.map_or(Age { created: second(facts.created), version: facts.version as u32 }, |known| known.age);
 
         // Most pod updates are a kubelet's reports, which change nothing here.
         if let Some(known) = self.pods.by_key.get_mut(&key)
             && (known.state, known.charged_until) == (state, charged_until)
-            && *known.shape == shape
+            && known.shape.shape == shape
         {
             (known.seen, known.unconfirmed) = (true, unconfirmed);
             return;
         }
-        let app =
-            self.app_named(&facts.namespace, if key.set == PodSet::Spark { facts.app } else { App::other_pods() });
-        let shape = self.pods.share(shape);
-        let name = facts.name.into();
-        self.replace_pod(
-            key,
-            Some(Pod { name, shape, age, app, since, charged_until, state, unconfirmed, seen: true }),
-        );
+        let hosts = shape.role == Role::Driver && facts.app.launcher == Launcher::Alone;
+        let app = match (key.set, self.host(&facts.namespace, &shape)) {
+            (PodSet::Other, _) => self.app_named(&facts.namespace, App::other_pods()),
+            (_, Some(host)) => host,
+            _ => self.app_named(&facts.namespace, facts.app),
+        };
+        let (stem, number) = split_number(&facts.name);
+        let shape = self.pods.share(Likeness { shape, stem: stem.into() });
+        let pod = Pod { shape, number, age, app, since, charged_until, state, unconfirmed, seen: true };
+        self.replace_pod(key, Some(pod));
+        if hosts {
+            self.adopt(app);
+        }
+    }
+
+    /// A notebook labelled as a driver has no `spark-app-selector`, so its executors are joined to it as their owner.
+    fn host(&self, namespace: &str, shape: &Shape) -> Option<AppId> {
+        let id = self.find_app(namespace, &AppName { launcher: Launcher::Alone, id: shape.owner.clone()? })?;
+        self.apps[id].runs.iter().any(|run| !run.drivers.is_empty()).then_some(id)
+    }
+
+    /// Joins to such a driver the executors that were seen before it.
+    fn adopt(&mut self, host: AppId) {
+        let (namespace, name) = (&self.apps[host].namespace, Some(&self.apps[host].name.id));
+        let is_owned = |key: &PodKey| self.pods[*key].shape.owner.as_ref() == name;
+        let others = self.namespaces.get(namespace).into_iter().flat_map(|namespace| namespace.apps.values());
+        let runs = others.filter(|id| **id != host).flat_map(|id| &self.apps[*id].runs);
+        let owned: Vec<_> = runs.filter(|run| run.drivers.is_empty()).flat_map(Run::keys).filter(is_owned).collect();
+        owned.into_iter().for_each(|key| self.edit_pod(key, |pod, _| pod.app = host));
     }
 
     pub(crate) fn remove_pod(&mut self, key: PodKey) {
@@ -223,7 +275,7 @@ impl Ledger {
 
     pub(crate) fn pod_ref(&self, key: PodKey) -> PodRef {
         let pod = &self.pods[key];
-        PodRef { namespace: self.apps[pod.app].namespace.clone(), name: pod.name.clone(), uid: key.uid }
+        PodRef { namespace: self.apps[pod.app].namespace.clone(), name: pod.name(), uid: key.uid }
     }
 
     /// Charges a held pod as released, and asks for the write.
@@ -232,7 +284,7 @@ impl Ledger {
         let (role, created) = (pod.shape.role, pod.age.created_at());
         self.effects.push(Effect::Release { pod: self.pod_ref(key), role, stamp: stamp.clone(), at, created });
         self.edit_pod(key, |pod, pods| {
-            pod.shape = pods.share(Shape { stamp, ..Shape::clone(&pod.shape) });
+            pod.shape = pods.restamped(&pod.shape, stamp);
             (pod.state, pod.unconfirmed, pod.since) = (State::Released, true, second(at / 1000));
         });
     }
@@ -252,7 +304,7 @@ impl Ledger {
                 pod.state = State::Released;
             } else {
                 pod.state = State::Held;
-                pod.shape = pods.share(Shape { stamp: None, ..Shape::clone(&pod.shape) });
+                pod.shape = pods.restamped(&pod.shape, None);
             }
         });
     }

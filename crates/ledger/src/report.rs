@@ -170,7 +170,7 @@ impl Ledger {
                 gated_since.filter(|_| quota.rules.enforce && app.runs.iter().any(|run| run.unstamped > 0))
             {
                 for pod in app.charged(&self.pods).filter(|pod| is_unstamped(pod) && pod.age.created_at() > since) {
-                    bypassed.push(&pod.name);
+                    bypassed.push(pod.name());
                 }
             }
         }

@@ -323,7 +323,7 @@ impl Ledger {
     fn notify(&mut self, id: AppId, reason: &'static str, warning: bool, message: String) {
         let app = &self.apps[id];
         let Some(lead) = app.lead(&self.pods) else { return };
-        let pod = Subject { kind: None, name: self.pods[lead].name.clone(), uid: lead.uid };
+        let pod = Subject { kind: None, name: self.pods[lead].name(), uid: lead.uid };
         let resource = app.declared.as_ref().map(|declared| Subject {
             kind: app.name.launcher.kind(),
             name: app.name.id.clone(),

@@ -13,8 +13,9 @@ const MOST_PASSES: usize = 20;
 pub async fn run(client: &Client) -> Result<()> {
     let mut clean = 0;
     for _ in 0..MOST_PASSES {
-        let namespaces = remove_labels(client).await?;
-        let pods = release_all(client, None, false, |_| true).await?.len();
+        // Pods are released even if a namespace cannot be unlabelled.
+        let namespaces = remove_labels(client).await;
+        let (pods, namespaces) = (release_all(client, None, false, |_| true).await?.len(), namespaces?);
         tracing::info!(namespaces, pods, "unlabelled and released");
         clean = if namespaces + pods == 0 { clean + 1 } else { 0 };
         if clean == CLEAN_PASSES {

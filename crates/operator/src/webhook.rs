@@ -1,4 +1,4 @@
-//! The admission webhook. Gating a pod needs no state, so every replica answers, loaded or not.
+//! The admission webhook. Every replica answers; only warnings and `whenFull: Reject` consult its ledger.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -155,7 +155,7 @@ fn validate(shared: &Shared, request: &mut Request) -> Value {
     let estimate = (kind.read)(&request.object).and_then(|reading| reading.submission?.estimate());
     let hazards = estimate.map(|estimate| estimate.hazards).unwrap_or_default();
     let mut warnings: Vec<_> =
-        hazards.iter().take(5).map(|hazard| format!("The driver will die at start-up. {hazard}.")).collect();
+        hazards.iter().take(5).map(|hazard| format!("This application will fail. {hazard}.")).collect();
     warnings.extend(
         declared
             .footprint

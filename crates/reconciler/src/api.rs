@@ -88,7 +88,10 @@ pub async fn send(
     let message = body.collect_bytes().await.ok().and_then(|body| message(&body));
     Err(Failure {
         code: Some(head.status.as_u16()),
-        message: message.unwrap_or_else(|| head.status.to_string()),
+        // What follows the first line may be a diff of a pod, with its environment.
+        message: message
+            .and_then(|text| text.lines().next().map(str::to_owned))
+            .unwrap_or_else(|| head.status.to_string()),
         retry_after: seconds.map(Duration::from_secs),
     })
 }
@@ -123,6 +126,7 @@ pub struct Written {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct WrittenMetadata {
+    pub uid: String,
     pub resource_version: String,
 }
 
@@ -139,6 +143,12 @@ pub async fn store<T: DeserializeOwned>(
     object: &Value,
 ) -> Result<T, Failure> {
     let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, "application/json");
+    exchange(client, request, object.to_string().into_bytes()).await
+}
+
+/// A PUT whose answer is not wanted, beyond its version.
+pub async fn replace(client: &Client, path: &str, object: &Value) -> Result<Written, Failure> {
+    let request = Request::put(path).header(CONTENT_TYPE, "application/json").header(ACCEPT, METADATA_ONLY);
     exchange(client, request, object.to_string().into_bytes()).await
 }
 

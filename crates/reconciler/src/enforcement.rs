@@ -75,10 +75,11 @@ async fn label(client: &Client, namespace: &str, since: Option<Millis>) -> Resul
 pub async fn remove_labels(client: &Client) -> Result<usize, Failure> {
     let namespaces = Api::<PartialObjectMeta<Namespace>>::all(client.clone());
     let labelled = namespaces.list(&ListParams::default().labels(marks::ENFORCE_LABEL)).await?.items;
+    let mut refused = None;
     for namespace in &labelled {
-        label(client, &namespace.name_any(), None).await?;
+        refused = refused.or(label(client, &namespace.name_any(), None).await.err().filter(|failure| !failure.is(404)));
     }
-    Ok(labelled.len())
+    refused.map_or(Ok(labelled.len()), Err)
 }
 
 /// Lifts our gate from every held pod that `wanted` picks, whatever the quota, and returns them as `namespace/name`.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use kube::Client;
 use sparkquota_footprint::launcher::Declared;
 use sparkquota_ledger::{Effect, Ledger, Millis, Outlook};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use crate::api::Failure;
@@ -69,6 +70,8 @@ pub struct Engine {
     pen: Option<Pen>,
     /// The list of pods that shows all that earlier leaders wrote.
     barrier: Option<u64>,
+    /// Whether the view is current enough to lead on.
+    fit: watch::Sender<bool>,
     /// The watches whose failure has been logged.
     complained: BTreeMap<Source, bool>,
 }
@@ -106,6 +109,7 @@ impl Engine {
             writer,
             pen: None,
             barrier: None,
+            fit: watch::Sender::new(false),
             complained,
         })
     }
@@ -116,9 +120,10 @@ impl Engine {
         let (mut candidate, leadership) = Candidate::new(self.client.clone(), namespace, identity.clone(), *lease);
         let hint =
             format!("create the namespace {namespace:?} and allow leases in it, or name another with --namespace");
+        let fit = self.fit.subscribe();
         let outcome = tokio::select! {
             problem = self.work(leadership) => Err(problem),
-            failure = candidate.campaign() => Err(format!("cannot take part in leader election ({failure}): {hint}")),
+            failure = candidate.campaign(fit) => Err(format!("cannot take part in leader election ({failure}): {hint}")),
             () = shutdown => Ok(()),
         };
         // Our writes end before the lease is freed.
@@ -161,7 +166,11 @@ impl Engine {
     /// Returns when the next status is due.
     fn step(&mut self, leadership: &Leadership) -> Option<Millis> {
         self.shared.heartbeat.store(self.shared.started.elapsed().as_secs(), Ordering::Relaxed);
-        if self.pen.take_if(|pen| !pen.is_valid()).is_some() {
+        // A leader that cannot see makes way for one that can, and neither releases nor bills meanwhile.
+        let blind = self.observer.view.is_blind_for(self.settings.lease * 2);
+        let fit = !blind && (self.shared.is_loaded() || self.observer.view.is_whole());
+        self.fit.send_if_modified(|was| std::mem::replace(was, fit) != fit);
+        if self.pen.take_if(|pen| blind || !pen.is_valid()).is_some() {
             self.stand_down();
         }
         let view = &mut self.observer.view;
@@ -169,7 +178,7 @@ impl Engine {
         for key in self.publisher.observe(view, self.pen.is_some()) {
             let _ = self.shared.health.preemptions.remove_label_values(&[&*key.namespace, &*key.name]);
         }
-        if !view.is_whole() {
+        if blind || !view.is_whole() {
             return None;
         }
         if !self.shared.loaded.swap(true, Ordering::Relaxed) {
@@ -180,10 +189,11 @@ impl Engine {
             self.shared.health.leader.set(1);
             let (client, health, identity) =
                 (self.client.clone(), self.shared.health.clone(), self.settings.identity.as_str().into());
-            self.pen = Some(Pen { client, health, identity, leadership: leadership.clone(), term: term.number });
+            self.pen =
+                Some(Pen { client, health, identity, leadership: leadership.clone(), term: (term.lease, term.number) });
         }
-        let pen = self.pen.as_ref()?;
         self.publisher.inherit(view);
+        let pen = self.pen.as_ref()?;
 
         let enforces = !self.settings.report_only && !view.enforcing.is_empty();
         if enforces && self.barrier.is_none() {
@@ -191,9 +201,7 @@ impl Engine {
             self.observer.follow(Source::ResourceQuotas);
         }
         let view = &self.observer.view;
-        if self.settings.report_only {
-            view.ledger().review_budgets();
-        } else if self.barrier.is_none_or(|ticket| view.ticket >= ticket) {
+        if !self.settings.report_only && self.barrier.is_none_or(|ticket| view.ticket >= ticket) {
             let effects: Vec<Effect> = view.ledger().act();
             effects.into_iter().for_each(|effect| self.writer.submit(effect, pen));
         }

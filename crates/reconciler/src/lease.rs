@@ -11,6 +11,7 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::Client;
 use serde_json::json;
+use sparkquota_footprint::Uid;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
@@ -20,7 +21,8 @@ pub const NAME: &str = "sparkquota";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Term {
-    /// The lease's count of transitions. The chart's admission policy refuses a release from an earlier term.
+    /// The lease's UID and its count of transitions. The chart's admission policy refuses a release from an earlier term.
+    pub lease: Uid,
     pub number: i32,
     pub ends: Instant,
 }
@@ -59,10 +61,12 @@ impl Candidate {
         (Self { client, leases, identity, duration, term, seen: None }, Leadership(receiver))
     }
 
-    /// Runs for good, unless its very first attempt is refused: that is a matter of set-up.
-    pub async fn campaign(&mut self) -> Failure {
+    /// Competes while it is `fit` to lead. Runs for good, unless its very first attempt is refused: that is a matter of
+    /// set-up.
+    pub async fn campaign(&mut self, mut fit: watch::Receiver<bool>) -> Failure {
         let mut first = true;
         loop {
+            let _ = fit.wait_for(|fit| *fit).await.map(drop);
             let attempt = tokio::time::timeout(self.duration / 3, self.attempt()).await;
             match attempt.unwrap_or_else(|_| Err(Failure::unanswered("no answer in time"))) {
                 Err(failure) if first && (failure.is(401) || failure.is(403) || failure.is(404)) => return failure,
@@ -124,23 +128,25 @@ impl Candidate {
             renew_time: now,
             ..LeaseSpec::default()
         });
-        lease.metadata.resource_version = Some(self.store(&lease).await?);
+        let stored = self.store(&lease).await?;
+        let uid = Uid::parse(&stored.uid).unwrap_or_default();
+        lease.metadata.resource_version = Some(stored.resource_version);
         self.seen = Some((lease, sent));
         // A term that ran out meanwhile stays over; the next attempt begins another.
         if term.is_none_or(|term| Instant::now() < term.ends) {
-            self.term.send_replace(Some(Term { number, ends: sent + self.duration * 2 / 3 }));
+            self.term.send_replace(Some(Term { lease: uid, number, ends: sent + self.duration * 2 / 3 }));
         }
         Ok(())
     }
 
-    async fn store(&self, lease: &Lease) -> Result<String, Failure> {
+    async fn store(&self, lease: &Lease) -> Result<api::WrittenMetadata, Failure> {
         let (method, path) = match lease.metadata.resource_version {
             Some(_) => (Method::PUT, format!("{}/{NAME}", self.leases)),
             None => (Method::POST, self.leases.clone()),
         };
         let written: api::Written =
             api::store(&self.client, method, &format!("{path}?fieldManager={NAME}"), &json!(lease)).await?;
-        Ok(written.metadata.resource_version)
+        Ok(written.metadata)
     }
 
     /// Frees the lease, so that a standby need not wait for it to run out.

@@ -100,7 +100,7 @@ impl QuotaObject {
             rules,
             warn_at_percent: count(spec.warn_at_percent),
             problems: found,
-            status: object.status().ok(),
+            status: Some(object.status().unwrap_or_default()),
         }
     }
 }
@@ -157,7 +157,7 @@ impl PoolObject {
             nodes: labels
                 .map(|labels| Selector(labels.iter().map(|(key, value)| Requirement::equals(key, value)).collect())),
             problems,
-            status: object.status().ok(),
+            status: Some(object.status().unwrap_or_default()),
         }
     }
 }

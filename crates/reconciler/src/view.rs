@@ -63,6 +63,14 @@ impl View {
         self.relisting.is_empty() && self.loading.iter().all(|source| *source == Source::ResourceQuotas)
     }
 
+    /// Whether pods, quotas or pools have been out of sight for this long. A CRD that is gone has no objects to see.
+    pub(crate) fn is_blind_for(&self, long: Duration) -> bool {
+        let is_vital = |source: &Source| matches!(source, Source::Pods(_) | Source::Quotas | Source::Pools);
+        self.failing
+            .iter()
+            .any(|(source, (failure, since))| is_vital(source) && !failure.is(404) && since.elapsed() > long)
+    }
+
     fn apply(&mut self, inputs: impl Iterator<Item = Input>) {
         let shared = self.ledger.clone();
         let mut ledger = lock(&shared);

@@ -2,7 +2,7 @@
 
 use jiff::{Timestamp, ToSpan};
 use serde_json::{Value, json};
-use sparkquota_e2e::objects::{driver, executor, path_of};
+use sparkquota_e2e::objects::{application, driver, executor, path_of};
 use sparkquota_e2e::{Cluster, eventually, pause};
 
 fn number(text: &Value) -> f64 {
@@ -90,4 +90,25 @@ async fn a_period_that_ends_while_no_operator_runs_is_closed_and_the_queue_opens
         report.starts_with("namespace,quota,period,from,to,resource,hours,unit,budget\n") && report.contains(&previous),
         "{report}"
     );
+}
+
+#[tokio::test]
+async fn a_standby_knows_that_a_budget_is_spent_and_that_it_was_raised() {
+    let cluster = Cluster::start().await;
+    let leader = cluster.operator_with("").await;
+    leader.expect_to_lead().await;
+    let _standby_with_the_webhook = cluster.operator().await;
+    let quota =
+        cluster.quota("etl", json!({"mode": "Enforce", "whenFull": "Reject", "budget": {"hours": {"cpu": 1}}})).await;
+    cluster.create(&driver("etl", "running", 3600)).await;
+    let path = "/apis/sparkoperator.k8s.io/v1beta2/namespaces/etl/sparkapplications?dryRun=All";
+    let is_refused = async || {
+        cluster
+            .post(path, &application("etl", "late", 1, 1))
+            .await
+            .is_err_and(|failure| failure.message.contains("spent its budget"))
+    };
+    eventually("it is refused", true, is_refused).await;
+    cluster.patch(&path_of(&quota), json!({"spec": {"budget": {"hours": {"cpu": "1M"}}}})).await;
+    eventually("it is refused", false, is_refused).await;
 }

@@ -7,6 +7,12 @@ use sparkquota_e2e::cluster::{HOME, POLICY_FLAGS};
 use sparkquota_e2e::objects::{self, application, driver, executor, object, of_kubeflow, path_of, with};
 use sparkquota_e2e::{Cluster, Job, Player, eventually, pause, tools};
 
+fn owned_by(pod: Value, owner: &Value) -> Value {
+    let owner =
+        json!({"apiVersion": "v1", "kind": "Pod", "name": owner["metadata"]["name"], "uid": owner["metadata"]["uid"]});
+    with(pod, json!({"metadata": {"ownerReferences": [owner]}}))
+}
+
 /// The quota fits five applications. The leader is killed once, and its successor frozen past its lease.
 async fn a_hundred_applications_finish(cluster: &Cluster, gate: &str) {
     let first = cluster.operator_with("").await;
@@ -107,7 +113,7 @@ async fn waiting_explains_itself_and_costs_no_event_where_there_was_none() {
 #[tokio::test]
 async fn executors_grow_to_the_limit_and_only_those_of_a_live_driver_or_notebook() {
     let cluster = Cluster::start().await;
-    let _operator = cluster.operator().await;
+    let first = cluster.operator().await;
     let quota = cluster.quota("etl", json!({"mode": "Enforce", "hard": {"cpu": 31}})).await;
     let job = cluster.create(&objects::mounting(driver("etl", "job", 1), "job")).await;
     pause(0.5).await;
@@ -120,10 +126,6 @@ async fn executors_grow_to_the_limit_and_only_those_of_a_live_driver_or_notebook
         .await;
     cluster.expect(&quota, json!({"used": {"cpu": "1"}, "reserved": {"cpu": "4", "memory": "5632Mi"}})).await;
 
-    let owned_by = |pod: Value, owner: &Value| {
-        let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": owner["metadata"]["name"], "uid": owner["metadata"]["uid"]});
-        with(pod, json!({"metadata": {"ownerReferences": [owner]}}))
-    };
     let mut executors = Vec::new();
     for id in 0..100 {
         executors.push(cluster.create(&owned_by(executor("etl", "job", id, 1), &job)).await);
@@ -146,7 +148,7 @@ async fn executors_grow_to_the_limit_and_only_those_of_a_live_driver_or_notebook
     );
 
     // A new process cannot remember the deleted driver, and must come to the same answer.
-    _operator.stop().await;
+    first.stop().await;
     let operator = cluster.operator().await;
     cluster.expect_released(&cluster.create(&executor("etl", "session", 2, 2)).await).await;
     cluster
@@ -281,4 +283,57 @@ async fn an_overlapping_resource_quota_is_reported_and_the_documented_recipe_end
         &cluster.create(&with(executor("etl", "job", 1, 300), json!({"spec": {"priorityClassName": "spark"}}))).await
     ));
     assert!(refuses(&objects::pod("etl", "web", 300)).await);
+}
+
+#[tokio::test]
+async fn a_notebook_labelled_as_a_driver_and_a_connect_server_each_count_as_one_application() {
+    let cluster = Cluster::start().await;
+    let operator = cluster.operator().await;
+    let quota = cluster.quota("etl", json!({"mode": "Enforce", "maxRunningApps": 1})).await;
+    let labelled = |pod, labels: Value| with(pod, json!({"metadata": {"labels": labels}}));
+    let notebook = cluster.create(&labelled(objects::pod("etl", "notebook", 1), json!({"spark-role": "driver"}))).await;
+    cluster.expect_released(&notebook).await;
+    let own = cluster.create(&owned_by(executor("etl", "a-session", 1, 2), &notebook)).await;
+    cluster.expect_released(&own).await;
+
+    let of_server = |pod, role| labelled(pod, json!({"spark-role": role, "sparkoperator.k8s.io/connect-name": "sql"}));
+    cluster.create(&of_server(objects::pod("etl", "sql-server", 1), "connect-server")).await;
+    let three = json!({"metadata": {"annotations": {"sparkquota.io/min-executors": "3"}}});
+    cluster.create(&with(of_server(executor("etl", "sql", 1, 2), "executor"), three)).await;
+    // A new process lists the notebook's executor before the notebook.
+    operator.stop().await;
+    let _operator = cluster.operator().await;
+    cluster.expect_released(&cluster.create(&owned_by(executor("etl", "a-session", 2, 2), &notebook)).await).await;
+    let top = json!([{"name": "notebook", "cpu": "5"}, {"name": "sql", "cpu": "1"}]);
+    cluster.expect(&quota, json!({"topApps": top, "waitingApps": [{"name": "sql", "reason": "MaxRunningApps"}]})).await;
+
+    for pod in [own, executor("etl", "a-session", 2, 2), notebook] {
+        cluster.delete(&pod).await;
+    }
+    cluster.expect(&quota, json!({"used": {"cpu": "3"}, "reserved": {"cpu": "4"}, "apps": {"running": 1}})).await;
+}
+
+#[tokio::test]
+async fn by_policy_apaches_timeouts_are_lifted_with_no_operator_running() {
+    if !tools::have(&["helm"]) {
+        return;
+    }
+    let cluster = Cluster::bare(&POLICY_FLAGS).await;
+    cluster.install_launchers().await;
+    cluster.install("enforcement.gate=policy").await;
+    cluster.kubectl("label namespace default sparkquota.io/enforce=true").ok();
+    let path = "/apis/spark.apache.org/v1/namespaces/default/sparkapplications?dryRun=All";
+    for ready in [None, Some(60000)] {
+        let own = ready.map(|millis| json!({"applicationTimeoutConfig": {"driverReadyTimeoutMillis": millis}}));
+        let spec = json!({"spec": {"runtimeVersions": {"sparkVersion": "4.2.0"}, "applicationTolerations": own}});
+        let app = object("spark.apache.org/v1", "SparkApplication", Some("default"), "pi", spec);
+        let lifted = json!({"driverReadyTimeoutMillis": ready.unwrap_or(0), "driverStartTimeoutMillis": 0, "executorStartTimeoutMillis": 0});
+        let admitted = async || {
+            cluster
+                .post(path, &app)
+                .await
+                .map(|mut app| app["spec"]["applicationTolerations"]["applicationTimeoutConfig"].take())
+        };
+        eventually("its timeouts", Ok(lifted), admitted).await;
+    }
 }

@@ -66,6 +66,7 @@ fn manifests_read_the_same_however_people_keep_them() {
     let clean = estimate("-f -", JOB).ok();
     for (form, text) in [
         ("CRLF", JOB.replace('\n', "\r\n")),
+        ("an empty namespace", JOB.replace("metadata:\n", "metadata:\n  namespace:\n")),
         ("BOM", format!("\u{feff}{JOB}")),
         ("Helm", format!("---\n# Source: a.yaml\n{other}---\n# Source: empty.yaml\n---\n{JOB}---\n")),
         ("JSON", serde_json::to_string_pretty(&object).unwrap().replace("  ", "\t")),
@@ -86,9 +87,19 @@ fn what_would_kill_the_job_is_named_with_its_line() {
         r#"standard input:14: spark.executor.memory: "1.5g" has a fraction"#,
     );
     fails(
-        JOB.replace("memory: 4g", "memory: 4096"),
-        r#"would die at start-up. spark.executor.memory: "4096" is below the 450m"#,
+        JOB.replace("cores: 2", "coreRequest: half"),
+        r#"standard input:13: spark.kubernetes.executor.request.cores: "half""#,
     );
+    fails(
+        JOB.replace("memory: 4g", "memory: 4g\n    memoryLimit: 4g"),
+        r#"executor.memoryLimit: "4g" is below the request of 8758Mi"#,
+    );
+    fails(JOB.replace("cores: 2", "cores: 2\n    coreLimit: 1200m"), r#""1200m" is below the request of 2"#);
+    fails(
+        JOB.replace("  executor:", "  executors:"),
+        r#"standard input:11: spec: "executors" is not a field; write executor"#,
+    );
+    fails(JOB.replace("memory: 4g", "memory: 4096"), r#"would fail. spark.executor.memory: "4096" is below the 450m"#);
     fails(
         JOB.replace("memory: 4g", r#"memory: "\e[2J""#).replace("features\n", "\"\\e[31m\"\n"),
         "SparkApplication \\u001b[31m\n",
@@ -138,4 +149,17 @@ fn every_example_of_both_operators_is_estimated() {
         "spark-connect-server 4224Mi",
     ];
     assert_eq!(totals, expected);
+}
+
+#[test]
+fn a_client_has_no_driver_pod_and_its_executors_get_the_jvms_overhead() {
+    for command in ["pyspark", "--deploy-mode client"] {
+        let words = format!(
+            "-o json -- {command} --executor-memory 10g --conf spark.executor.pyspark.memory=2g --num-executors 10 a.py"
+        );
+        let job: Value = serde_json::from_str(&estimate(&words, "").ok()).unwrap();
+        assert_eq!(job["items"][0]["total"], json!({"cpu": "10", "memory": "110Gi", "pods": "10"}));
+    }
+    estimate("-- --master local[4] a.py", "").refused("would create no pods");
+    estimate("-- —executor-memory 8g a.py", "").refused("plain hyphens");
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use sparkquota_e2e::cluster::{HOME, POLICY_FLAGS};
 use sparkquota_e2e::objects::{self, application, driver, executor, path_of, with};
+use sparkquota_e2e::process::free_port;
 use sparkquota_e2e::proxy::{Fault, Proxy};
 use sparkquota_e2e::{Cluster, Job, Operator, Player, eventually, pause, tools};
 
@@ -193,6 +194,7 @@ async fn it_outlasts_the_loss_of_its_rights_its_token_its_crds_and_a_namespace()
     trial.churn().await;
     trial.cluster.kubectl("delete clusterrolebinding sparkquota").ok();
     eventually("it is refused", true, async || operator.metric("sparkquota_watch_stale_seconds") > Some(0.0)).await;
+    eventually("it makes way, as it cannot see", false, async || operator.leads()).await;
     trial.cluster.install("enforcement.gate=policy").await;
     trial.verify("a withdrawn permission").await;
 
@@ -313,5 +315,37 @@ async fn one_tenants_flood_holds_up_no_other_and_is_not_kept_in_memory() {
     eventually("the flood moves", true, async || trial.player.cores("flood") > 0).await;
     cluster.expect_released(&cluster.create(&executor("etl", "bystander", 1, 1)).await).await;
     assert!(operator.metric(r#"sparkquota_writes_total{kind="release"}"#) < Some(600.0));
+    eventually("held pods", 0, async || trial.player.audit.borrow().held()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn releases_that_another_webhook_fails_hold_up_no_other_namespace_and_are_not_counted_for_good() {
+    let Some((trial, _operator)) = Trial::start().await else { return };
+    let cluster = &trial.cluster;
+    let webhook = json!({
+        "name": "down.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "failurePolicy": "Fail",
+        "clientConfig": {"url": format!("https://127.0.0.1:{}", free_port())},
+        "objectSelector": {"matchLabels": {"spark-app-name": "stuck"}},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods"]}],
+    });
+    let down = objects::object(
+        "admissionregistration.k8s.io/v1",
+        "ValidatingWebhookConfiguration",
+        None,
+        "down",
+        json!({"webhooks": [webhook]}),
+    );
+    cluster.create(&down).await;
+    let mut quotas = Vec::new();
+    for team in (0..5).map(|team| format!("stuck-{team}")) {
+        quotas.push(cluster.quota(&team, json!({"mode": "Enforce"})).await);
+        for id in 0..9 {
+            cluster.create(&executor(&team, "stuck", id, 1)).await;
+        }
+    }
+    cluster.expect_released(&cluster.create(&executor("etl", "bystander", 1, 1)).await).await;
+    assert_eq!(cluster.status(&quotas[0]).await["used"]["cpu"], "9", "they are still being tried");
+    cluster.expect(&quotas[0], json!({"used": {"cpu": "0"}, "waitingApps": [{"reason": "ReleaseRefused"}]})).await;
+    cluster.delete(&down).await;
     eventually("held pods", 0, async || trial.player.audit.borrow().held()).await;
 }

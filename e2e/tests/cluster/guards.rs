@@ -96,7 +96,12 @@ async fn a_tenant_cannot_cheat(cluster: &Cluster) {
     operator.stop().await;
     let forged = with(application("etl", "forged", 1, 1), noted("user", "bob"));
     assert!(ann.try_create(&forged).await.unwrap_err().message.contains("sparkquota-delegate"));
-    assert!(ann.try_create(&with(queued("forged"), noted("user", "bob"))).await.map_or(true, |pod| user(&pod) == ANN));
+    let gated = json!({"spec": {"schedulingGates": [{"name": "sparkquota.io/admission"}]}});
+    let forged = with(with(queued("forged"), noted("user", "bob")), gated);
+    assert!(ann.try_create(&forged).await.map_or(true, |pod| user(&pod) == ANN));
+    // What an outage must not refuse: executors from a gateway's template, and a plain `kubectl replace`.
+    ann.create(&with(objects::executor("etl", "running", 1, 1), noted("user", "bob"))).await;
+    ann.patch(&path_of(&app), noted("user", Value::Null)).await;
     cluster.patch(&path_of(&held), json!({"spec": {"schedulingGates": []}})).await;
 }
 
@@ -144,14 +149,12 @@ async fn the_operator_may_change_only_its_own_marks_and_only_in_its_own_term() {
     .await;
 
     let held = path_of(&cluster.create(&driver("etl", "job", 1)).await);
-    let term = cluster.get(&format!("/apis/coordination.k8s.io/v1/namespaces/{HOME}/leases/sparkquota")).await["spec"]
-        ["leaseTransitions"]
-        .take();
-    assert_eq!(term, 1);
+    let path = format!("/apis/coordination.k8s.io/v1/namespaces/{HOME}/leases/sparkquota");
+    eventually("the second term", 1, async || cluster.get(&path).await["spec"]["leaseTransitions"].take()).await;
+    let lease = cluster.get(&path).await["metadata"]["uid"].take();
     let release = async |term: u32| {
-        access
-            .try_patch(&format!("{held}?fieldManager=sparkquota-{term}"), json!({"spec": {"schedulingGates": []}}))
-            .await
+        let path = format!("{held}?fieldManager=sparkquota:{}:{term}", lease.as_str().unwrap());
+        access.try_patch(&path, json!({"spec": {"schedulingGates": []}})).await
     };
     assert!(release(0).await.unwrap_err().message.contains("whose term is over"));
     release(1).await.unwrap();
@@ -178,4 +181,22 @@ async fn installed_for_reporting_alone_it_has_no_right_to_change_a_pod() {
     assert!(of_pods.len() == 1 && of_pods[0].ends_with("[list watch]"), "{rights}");
     assert_eq!(cluster.kubectl("get mutatingwebhookconfigurations,validatingwebhookconfigurations -o name").ok(), "");
     assert_eq!((objects::is_held(&pod), operator.metric("sparkquota_write_errors_total")), (false, Some(0.0)));
+}
+
+#[tokio::test]
+async fn after_a_reinstall_the_terms_of_the_old_lease_hold_nothing_back() {
+    let cluster = Cluster::start().await;
+    for _ in 0..3 {
+        let operator = cluster.operator().await;
+        operator.expect_to_lead().await;
+        operator.stop().await;
+    }
+    cluster.kubectl("delete validatingadmissionpolicy,validatingadmissionpolicybinding sparkquota-fence").ok();
+    sparkquota_e2e::pause(2.0).await;
+    cluster.kubectl(&format!("delete lease sparkquota -n {HOME}")).ok();
+    cluster.install("").await;
+    let _operator = cluster.operator().await;
+    cluster.quota("etl", json!({"mode": "Enforce"})).await;
+    sparkquota_e2e::pause(2.0).await;
+    cluster.expect_released(&cluster.create(&driver("etl", "job", 1)).await).await;
 }

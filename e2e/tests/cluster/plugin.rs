@@ -86,7 +86,7 @@ It goes ahead when one of these happens:
     assert_eq!(ann.plugin("explain search -n etl").ok(), explanation);
     assert_eq!(ann.plugin("explain pod/search-driver -n etl").ok(), explanation);
     assert!(ann.plugin("explain orders -n etl").ok().starts_with("orders is not waiting. It has 4 cpu, 2Gi memory"));
-    ann.plugin("explain nothing -n etl").refused("no unfinished Spark application");
+    ann.plugin("explain nothing -n etl").refused("no running or waiting Spark application");
 
     let estimate = |cpu| {
         ann.run(

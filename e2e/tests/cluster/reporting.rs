@@ -21,7 +21,7 @@ async fn an_application_counts_from_its_creation_and_never_twice() {
     let running = json!({
         "used": {"cpu": "3", "memory": "2Gi", "pods": "2"}, "reserved": {"cpu": "4"}, "waiting": {"cpu": "0"},
         "available": {"cpu": "3", "memory": "12Gi"}, "drivers": {"cpu": "1"}, "headroom": 1, "observedGeneration": 1,
-        "topApps": [{"name": "daily", "executors": 1, "used": {"cpu": "3"}}],
+        "topApps": [{"name": "daily", "executors": 1, "cpu": "7", "memory": "4Gi"}],
         "Ready": "True Counting", "NearLimit": "False BelowThreshold", "Enforcing": "False Observing",
     });
     cluster.expect(&quota, running).await;
@@ -34,6 +34,9 @@ async fn an_application_counts_from_its_creation_and_never_twice() {
     operator
         .expect_metric(r#"sparkquota_hard{namespace="etl",quota="main",resource="memory"}"#, Some(17_179_869_184.0))
         .await;
+
+    let managers = cluster.get(&path_of(&quota)).await["metadata"]["managedFields"].to_string();
+    assert!(managers.contains("f:hard"), "writing the status leaves the spec to its owner: {managers}");
 
     // A log sidecar keeps the driver's pod running after the job has completed.
     cluster.delete(&pods[1]).await;

@@ -315,9 +315,6 @@ spec:
                   - type
                   type: object
                 type: array
-                x-kubernetes-list-map-keys:
-                - type
-                x-kubernetes-list-type: map
               consumed:
                 additionalProperties:
                   type: string
@@ -460,31 +457,28 @@ spec:
                 description: The 10 largest applications.
                 items:
                   properties:
+                    cpu:
+                      description: Its part of `used + reserved`.
+                      type: string
                     executors:
                       description: Its released executors.
                       format: int64
                       type: integer
+                    memory:
+                      description: Its part of `used + reserved`.
+                      type: string
                     name:
                       description: Of its SparkApplication, or else the one given to Spark.
                       type: string
-                    reserved:
-                      additionalProperties:
-                        type: string
-                      description: Its part of `reserved`.
-                      type: object
-                    used:
-                      additionalProperties:
-                        type: string
-                      description: Its part of `used`.
-                      type: object
                     user:
                       description: Who submitted it; known in enforcing namespaces.
                       nullable: true
                       type: string
                   required:
+                  - cpu
                   - executors
+                  - memory
                   - name
-                  - used
                   type: object
                 type: array
               used:
@@ -557,6 +551,7 @@ spec:
                   type: object
                 type: array
             type: object
+            x-kubernetes-map-type: atomic
         required:
         - spec
         title: SparkQuota
@@ -793,9 +788,6 @@ spec:
                   - type
                   type: object
                 type: array
-                x-kubernetes-list-map-keys:
-                - type
-                x-kubernetes-list-type: map
               drivers:
                 additionalProperties:
                   type: string
@@ -872,6 +864,7 @@ spec:
                 description: Demand that is neither used nor reserved. Always 0 under `Observe`.
                 type: object
             type: object
+            x-kubernetes-map-type: atomic
         required:
         - spec
         title: SparkQuotaPool

@@ -30,4 +30,32 @@ apiVersion: {{ $version }}
 kind: MutatingAdmissionPolicyBinding
 metadata: {name: sparkquota-gate}
 spec: {policyName: sparkquota-gate}
+---
+# This gate holds drivers even while the webhook is down, so the Apache operator's start timeouts must be lifted then too.
+apiVersion: {{ $version }}
+kind: MutatingAdmissionPolicy
+metadata:
+  name: sparkquota-timeouts
+  labels: {{ include "sparkquota.labels" . }}
+spec:
+  failurePolicy: Ignore
+  reinvocationPolicy: Never
+  matchConstraints:
+    {{ include "sparkquota.enforcing" . }}
+    resourceRules: [{apiGroups: [spark.apache.org], apiVersions: [v1], operations: [CREATE], resources: [sparkapplications]}]
+  mutations:
+  - patchType: JSONPatch
+    jsonPatch:
+      expression: >-
+        (has(object.spec.applicationTolerations) ? [] : [JSONPatch{op: 'add', path: '/spec/applicationTolerations', value: {}}])
+        + (object.spec.?applicationTolerations.?applicationTimeoutConfig.hasValue() ? []
+          : [JSONPatch{op: 'add', path: '/spec/applicationTolerations/applicationTimeoutConfig', value: {}}])
+        + ['driverStartTimeoutMillis', 'driverReadyTimeoutMillis', 'executorStartTimeoutMillis']
+          .filter(name, !(name in object.spec.?applicationTolerations.?applicationTimeoutConfig.orValue({})))
+          .map(name, JSONPatch{op: 'add', path: '/spec/applicationTolerations/applicationTimeoutConfig/' + name, value: 0})
+---
+apiVersion: {{ $version }}
+kind: MutatingAdmissionPolicyBinding
+metadata: {name: sparkquota-timeouts}
+spec: {policyName: sparkquota-timeouts}
 {{- end }}

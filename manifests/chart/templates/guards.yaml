@@ -2,7 +2,8 @@
 {{- $operator := printf "request.userInfo.username == '%s'" (include "sparkquota.user" .) }}
 {{- $admin := include "sparkquota.may" "release" }}
 {{- $stamps := "['sparkquota.io/quota', 'sparkquota.io/floor', 'sparkquota.io/released']" }}
-# The gate comes first, and a held pod's stamps count for nothing. So this refuses only forgeries that missed the gate.
+# Stamps count only on a pod that is not held, and a user's name only on one that queued. Admission gates a pod and names
+# its user together, so this refuses only forgeries that missed it.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -14,14 +15,16 @@ spec:
     {{ include "sparkquota.enforcing" . }}
     objectSelector: {matchExpressions: [{key: spark-role, operator: Exists}]}
     resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]
+  variables:
+  - {name: held, expression: "object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'sparkquota.io/admission')"}
   validations:
   - expression: >-
-      !object.metadata.?annotations[?'sparkquota.io/quota'].hasValue()
-      || object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'sparkquota.io/admission') || {{ $admin }}
+      !object.metadata.?annotations[?'sparkquota.io/quota'].hasValue() || variables.held || {{ $admin }}
     message: The annotation sparkquota.io/quota is written by SparkQuota alone; remove it.
     reason: Forbidden
   - expression: >-
       object.metadata.?annotations[?'sparkquota.io/user'].orValue(request.userInfo.username) == request.userInfo.username
+      || !variables.held
       || {{ include "sparkquota.may" "delegate" }}
     message: Naming another user in sparkquota.io/user takes the ClusterRole sparkquota-delegate.
     reason: Forbidden
@@ -88,7 +91,8 @@ spec:
 ---
 {{ include "sparkquota.binding" "sparkquota-pod-edits" }}
 ---
-# A leader that froze with a release in hand may send it after another has taken over. Each release names its term.
+# A leader that froze with a release in hand may send it after another has taken over. Each release names its lease
+# and term. The API server may go on caching a lease that was deleted, so only terms of one lease are compared.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -101,10 +105,11 @@ spec:
     {{ include "sparkquota.enforcing" . }}
     objectSelector: {matchExpressions: [{key: spark-role, operator: Exists}]}
     resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}]
+  variables: [{name: manager, expression: "dyn(request).options.?fieldManager.orValue('')"}]
   validations:
   - expression: >-
-      !dyn(request).options.?fieldManager.orValue('').matches('^sparkquota-[0-9]+$')
-      || int(dyn(request).options.fieldManager.substring(11)) >= params.spec.leaseTransitions
+      !variables.manager.startsWith('sparkquota:' + dyn(params.metadata).uid + ':')
+      || int(variables.manager.split(':')[2]) >= params.spec.leaseTransitions
     message: This release is from a leader whose term is over.
     reason: Forbidden
 ---
@@ -132,7 +137,7 @@ spec:
   validations:
   - expression: >-
       (oldObject == null ? variables.user.orValue(request.userInfo.username) == request.userInfo.username
-        : variables.user == oldObject.metadata.?annotations[?'sparkquota.io/user'])
+        : !variables.user.hasValue() || variables.user == oldObject.metadata.?annotations[?'sparkquota.io/user'])
       || {{ include "sparkquota.may" "delegate" }}
     message: Naming another user in sparkquota.io/user takes the ClusterRole sparkquota-delegate.
     reason: Forbidden

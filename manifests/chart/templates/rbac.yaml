@@ -13,7 +13,7 @@ metadata:
 rules:
 - {apiGroups: [""], resources: [pods, nodes], verbs: [list, watch]}
 - {apiGroups: [sparkquota.io], resources: [sparkquotas, sparkquotapools], verbs: [list, watch]}
-- {apiGroups: [sparkquota.io], resources: [sparkquotas/status, sparkquotapools/status], verbs: [patch]}
+- {apiGroups: [sparkquota.io], resources: [sparkquotas/status, sparkquotapools/status], verbs: [update]}
 - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications, scheduledsparkapplications], verbs: [list, watch]}
 - {apiGroups: [spark.apache.org], resources: [sparkapplications], verbs: [list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}

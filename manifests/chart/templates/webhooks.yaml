@@ -84,19 +84,29 @@ metadata:
 spec:
   secretName: sparkquota-webhook
   dnsNames: [sparkquota.{{ .Release.Namespace }}.svc]
-  # With one key throughout, the old certificate stays trusted while replicas pick up the new.
-  privateKey: {rotationPolicy: Never}
-  commonName: sparkquota
   issuerRef: {{ .Values.webhook.certManager.issuerRef | default (dict "name" "sparkquota") | toJson }}
 {{- if not .Values.webhook.certManager.issuerRef }}
 ---
+# A lasting authority, so that the old certificate stays trusted while replicas pick up a renewed one.
+apiVersion: cert-manager.io/v1
+kind: Certificate
+metadata: {name: sparkquota-authority, namespace: {{ .Release.Namespace }}}
+spec:
+  isCA: true
+  commonName: sparkquota-authority
+  duration: 87600h
+  secretName: sparkquota-authority
+  issuerRef: {name: sparkquota-self-signed}
+---
 apiVersion: cert-manager.io/v1
 kind: Issuer
-metadata:
-  name: sparkquota
-  namespace: {{ .Release.Namespace }}
-  labels: {{ include "sparkquota.labels" . }}
+metadata: {name: sparkquota-self-signed, namespace: {{ .Release.Namespace }}}
 spec: {selfSigned: {}}
+---
+apiVersion: cert-manager.io/v1
+kind: Issuer
+metadata: {name: sparkquota, namespace: {{ .Release.Namespace }}}
+spec: {ca: {secretName: sparkquota-authority}}
 {{- end }}
 {{- else }}
 # The operator fills it. It is created here so that the operator needs no right to create Secrets.

@@ -139,10 +139,17 @@ fn submission(spec: Spec) -> Submission {
     settings.version =
         Version::of(&spec.runtime_versions.and_then(|versions| versions.spark_version).unwrap_or_default().0);
     settings.extend(spec.spark_conf.unwrap_or_default());
+    // The operator keeps a master that the user names, and these never ask Kubernetes for an executor.
+    let elsewhere = settings
+        .raw("spark.master")
+        .is_some_and(|master| master.starts_with("spark://") || master.starts_with("local"));
+    if elsewhere || spec.main_class.is_some_and(|class| class.ends_with(".HistoryServer")) {
+        settings.set("spark.kubernetes.driver.master", "local");
+    }
     let extras = |pod: Option<PodFields>| PodExtras {
         template: pod.and_then(|pod| pod.pod_template_spec).unwrap_or_default().spec,
         ..PodExtras::default()
     };
     let (driver, executor) = (extras(spec.driver_spec), extras(spec.executor_spec));
-    Submission { settings, language, skips_spark_submit: true, driver, executor }
+    Submission { settings, language, skips_spark_submit: true, client_mode: false, driver, executor }
 }

@@ -51,6 +51,7 @@ struct PodFields {
     core_limit: Option<Text>,
     memory: Option<Text>,
     memory_overhead: Option<Text>,
+    memory_limit: Option<Text>,
     instances: Option<Text>,
     gpu: Option<Gpu>,
     template: Option<Template>,
@@ -120,7 +121,9 @@ fn read_schedule(object: &Object) -> Result<Reading, BadValue> {
         || object.status::<Status>()?.schedule_state == "FailedValidation";
     Ok(Reading {
         stage: if idle { Stage::Paused } else { Stage::Starting },
-        submission: object.spec::<Schedule>().map(|schedule| submission(schedule.template.unwrap_or_default())),
+        submission: object.spec::<Schedule>().and_then(|schedule| {
+            schedule.template.map(submission).ok_or_else(|| BadValue::new("spec.template", "", "must be set"))
+        }),
     })
 }
 
@@ -165,7 +168,7 @@ fn submission(spec: Spec) -> Submission {
         );
     }
     let language = Language::of_main_file(&spec.main_application_file.unwrap_or_default());
-    Submission { settings, language, skips_spark_submit: false, driver, executor }
+    Submission { settings, language, skips_spark_submit: false, client_mode: false, driver, executor }
 }
 
 fn apply_fields(settings: &mut Settings, side: Side, pod: PodFields) -> PodExtras {
@@ -183,6 +186,7 @@ fn apply_fields(settings: &mut Settings, side: Side, pod: PodFields) -> PodExtra
     settings.extend(fields.into_iter().filter_map(|(key, value)| Some((key, value?))));
     PodExtras {
         template: pod.template.unwrap_or_default().spec,
+        memory_limit: pod.memory_limit.map(String::from),
         sidecars: pod.sidecars.unwrap_or_default(),
         init_containers: pod.init_containers.unwrap_or_default(),
         device: pod.gpu.filter(|gpu| !gpu.name.is_empty() && gpu.quantity > 0).map(|gpu| (gpu.name, gpu.quantity)),

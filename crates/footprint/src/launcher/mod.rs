@@ -89,7 +89,9 @@ pub struct Object {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
+    #[serde(deserialize_with = "null_is_empty")]
     pub name: String,
+    #[serde(deserialize_with = "null_is_empty")]
     pub namespace: String,
     pub uid: String,
     pub resource_version: String,

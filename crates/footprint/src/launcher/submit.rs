@@ -23,7 +23,7 @@ impl SettingsSource {
 
 /// Stackable's name for the application, or else the one given to Spark.
 pub(super) fn given_name(labels: &Labels) -> Option<&str> {
-    let by_stackable = labels.get("app.kubernetes.io/name") == Some("spark-k8s");
+    let by_stackable = matches!(labels.get("app.kubernetes.io/name"), Some("spark-k8s" | "spark-connect"));
     labels.get("app.kubernetes.io/instance").filter(|_| by_stackable).or(labels.get(marks::SPARK_APP_NAME))
 }
 
@@ -64,7 +64,9 @@ pub fn from_config_maps(
 }
 
 /// Options that beat `--conf`, with the key that each sets.
-const SIZING_OPTIONS: [(&str, &str); 6] = [
+const SIZING_OPTIONS: [(&str, &str); 8] = [
+    ("--master", "spark.master"),
+    ("--deploy-mode", "spark.submit.deployMode"),
     ("--driver-memory", "spark.driver.memory"),
     ("--driver-cores", "spark.driver.cores"),
     ("--executor-memory", "spark.executor.memory"),
@@ -73,10 +75,8 @@ const SIZING_OPTIONS: [(&str, &str); 6] = [
     ("--name", "spark.app.name"),
 ];
 const SWITCHES: [&str; 4] = ["--verbose", "-v", "--supervise", "--load-spark-defaults"];
-const OTHER_OPTIONS: [&str; 20] = [
-    "--master",
+const OTHER_OPTIONS: [&str; 18] = [
     "--remote",
-    "--deploy-mode",
     "--class",
     "--jars",
     "--packages",
@@ -96,15 +96,28 @@ const OTHER_OPTIONS: [&str; 20] = [
     "--total-executor-cores",
 ];
 
-/// From spark-submit's arguments. `read` gives the text of a properties file or pod template that they name.
+/// These take spark-submit's options, and always run in client mode.
+const SHELLS: [&str; 4] = ["pyspark", "spark-shell", "spark-sql", "sparkR"];
+
+/// From spark-submit's arguments, with or without the command. Cluster mode is assumed unless they say otherwise.
+/// `read` gives the text of a properties file or pod template that they name.
 pub fn from_arguments(
     arguments: &[String],
     read: impl Fn(&str) -> Result<String, BadValue>,
 ) -> Result<Submission, BadValue> {
     let mut submission = Submission::default();
     let (mut confs, mut options) = (Vec::new(), Vec::new());
-    let mut arguments = arguments.iter().map(String::as_str);
+    let mut arguments = arguments.iter().map(String::as_str).peekable();
+    let program = |word: &str| word.rsplit('/').next().unwrap_or_default().to_owned();
+    let command = arguments.next_if(|word| program(word) == "spark-submit" || SHELLS.contains(&&*program(word)));
     while let Some(argument) = arguments.next() {
+        if (argument.contains(" --") && !argument.starts_with("--")) || argument.starts_with(['–', '—', '−']) {
+            return Err(BadValue::new(
+                "argument",
+                argument,
+                "is not one option; give each as a word of its own, with plain hyphens",
+            ));
+        }
         if !argument.starts_with('-') {
             // What follows the main file belongs to the application.
             submission.language = Language::of_main_file(argument);
@@ -129,9 +142,23 @@ pub fn from_arguments(
         }
     }
     submission.settings.extend(confs.into_iter().chain(options));
+    let settings = &submission.settings;
+    if let Some(master) = settings.raw("spark.master").filter(|master| !master.starts_with("k8s:")) {
+        return Err(BadValue::new("--master", master, "is not k8s://…, so Spark would create no pods"));
+    }
+    let is_shell = command.is_some_and(|word| SHELLS.contains(&&*program(word)));
+    if is_shell || settings.raw("spark.submit.deployMode") == Some("client") {
+        // Only cluster mode tells executors the language.
+        (submission.client_mode, submission.language) = (true, Language::Jvm);
+    }
     for (role, extras) in [("driver", &mut submission.driver), ("executor", &mut submission.executor)] {
-        if let Some(file) = submission.settings.raw(&format!("spark.kubernetes.{role}.podTemplateFile")) {
-            extras.template = read_template(&read(file)?)?;
+        let key = format!("spark.kubernetes.{role}.podTemplateFile");
+        match submission.settings.raw(&key).map(|file| file.strip_prefix("file://").unwrap_or(file)) {
+            Some(url) if url.contains("://") => {
+                return Err(BadValue::new(key, url, "is not a local file; name a copy of it"));
+            }
+            Some(file) => extras.template = read_template(&read(file)?)?,
+            None => {}
         }
     }
     Ok(submission)

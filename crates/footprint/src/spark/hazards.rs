@@ -2,8 +2,8 @@
 
 use super::count::{INSTANCES, MAX, MIN};
 use super::settings::MIB;
-use super::{ExecutorCount, Settings};
-use crate::{BadValue, marks};
+use super::{ExecutorCount, PodEstimate, PodExtras, Settings, Side};
+use crate::{Amount, BadValue, Resource, marks, quantity};
 
 /// spark-submit reads these counts as raw text, before any trimming or expansion.
 pub(super) fn check_as_spark_submit(settings: &Settings) -> Result<(), BadValue> {
@@ -75,4 +75,27 @@ pub(super) fn at_startup(settings: &Settings, count: ExecutorCount) -> Vec<BadVa
         );
     }
     hazards
+}
+
+/// Spark builds such a pod, and the API server refuses it.
+pub(super) fn limits_below_requests(
+    settings: &Settings,
+    side: Side,
+    extras: &PodExtras,
+    pod: &PodEstimate,
+) -> Vec<BadValue> {
+    let cpu_key = format!("spark.kubernetes.{}.limit.cores", side.name());
+    let cpu = settings.text(&cpu_key).and_then(|text| Some((quantity::parse(&Resource::Cpu, &text).ok()?, text)));
+    let memory = extras.memory_limit.clone().and_then(|text| {
+        Some((settings.bytes(&text, 1).ok().or_else(|| quantity::parse(&Resource::Memory, &text).ok())?, text))
+    });
+    let limits = [(Resource::Cpu, cpu_key, cpu), (Resource::Memory, format!("{}.memoryLimit", side.name()), memory)];
+    let too_low = |(resource, field, limit): (Resource, String, Option<(Amount, String)>)| {
+        let own = pod.parts.iter().filter(|part| part.resource == resource && part.what != "sidecars");
+        let (request, (limit, text)) = (own.map(|part| part.amount).sum(), limit?);
+        let problem =
+            format!("is below the request of {}, so the pod is refused", quantity::format(&resource, request));
+        (limit < request).then(|| BadValue::new(field, text, problem))
+    };
+    limits.into_iter().filter_map(too_low).collect()
 }

@@ -75,6 +75,8 @@ pub struct PodExtras {
     pub init_containers: Vec<Container>,
     /// A limit put on Spark's container afterwards, replacing one of the same name.
     pub device: Option<(String, i64)>,
+    /// Put on Spark's container afterwards, in Spark's or Kubernetes' units.
+    pub memory_limit: Option<String>,
 }
 
 /// All that decides the size of an application's pods.
@@ -84,6 +86,8 @@ pub struct Submission {
     pub language: Language,
     /// The launcher calls Spark's builders itself, so spark-submit's stricter reading of some values is skipped.
     pub skips_spark_submit: bool,
+    /// The driver runs where it was started, and has no pod.
+    pub client_mode: bool,
     pub driver: PodExtras,
     pub executor: PodExtras,
 }
@@ -94,7 +98,7 @@ pub struct Estimate {
     pub driver: PodEstimate,
     pub executor: PodEstimate,
     pub count: ExecutorCount,
-    /// Settings with which the pods are built as shown, and the driver then dies.
+    /// Settings that leave the sizes as shown, and end the job all the same.
     pub hazards: Vec<BadValue>,
 }
 
@@ -111,9 +115,12 @@ impl Submission {
             hazards::check_as_spark_submit(&self.settings)?;
         }
         hazards::check_labels(&self.settings)?;
-        let driver = sizing::pod(self, Side::Driver)?;
+        let driver = if self.client_mode { PodEstimate::default() } else { sizing::pod(self, Side::Driver)? };
         let executor = sizing::pod(self, Side::Executor)?;
         let count = ExecutorCount::of(&self.settings)?;
-        Ok(Estimate { driver, executor, count, hazards: hazards::at_startup(&self.settings, count) })
+        let mut hazards = hazards::at_startup(&self.settings, count);
+        hazards.extend(hazards::limits_below_requests(&self.settings, Side::Driver, &self.driver, &driver));
+        hazards.extend(hazards::limits_below_requests(&self.settings, Side::Executor, &self.executor, &executor));
+        Ok(Estimate { driver, executor, count, hazards })
     }
 }

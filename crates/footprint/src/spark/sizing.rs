@@ -18,7 +18,7 @@ pub struct Part {
     pub source: String,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct PodEstimate {
     /// They add up to the total, the pod itself aside.
     pub parts: Vec<Part>,

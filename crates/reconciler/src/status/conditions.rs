@@ -121,7 +121,7 @@ pub(super) fn of_level(
     let invalid = (!invalid.is_empty()).then(|| ("InvalidSpec", invalid.join(" ") + " The rest of the spec applies."));
     let mut findings = vec![match invalid.or(unlinked).or(other) {
         Some((reason, message)) => Finding::new(Kind::Ready, false, reason, message),
-        None => Finding::new(Kind::Ready, true, "Counting", "The figures are current."),
+        None => Finding::new(Kind::Ready, true, "Counting", "The spec is in force."),
     }];
 
     let limits = fullness(level);

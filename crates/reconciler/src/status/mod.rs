@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound;
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use sparkquota_crd::SparkQuotaStatus;
 use sparkquota_ledger::{MAX_DEPTH, Meter, Millis, QuotaKey, Starvation};
 use tokio::task::JoinSet;
@@ -60,7 +60,7 @@ struct Entry {
     /// The resource version at which `stored` was true.
     version: u64,
     stored: Stored,
-    /// What the last leader left in the status, until the ledger has taken it up.
+    /// The meter and clocks as last stored, by whichever leader.
     inheritance: Option<Box<(Option<Meter>, Starvation)>>,
     /// Since when a change has been waiting to be written.
     changed_at: Option<Millis>,
@@ -86,7 +86,7 @@ pub(crate) struct Publisher {
     entries: BTreeMap<Target, Entry>,
     due: BTreeSet<(Millis, Target)>,
     trickle: VecDeque<Target>,
-    /// Entries with an inheritance.
+    /// Entries whose inheritance the ledger has yet to take up.
     heirs: BTreeSet<Target>,
     /// Where the last sweep stopped.
     swept: Option<Target>,
@@ -125,10 +125,12 @@ impl Publisher {
                 *entry = Entry { uid: uid.clone(), ..Entry::default() };
             }
             // An event from before our last write must not undo what we know of that write.
-            if let Some(status) = status.filter(|_| version > entry.version) {
-                (entry.version, entry.stored) = (version, Stored::of(&status));
-                if matches!(target, Target::Quota(_)) && (is_new || !leading || entry.inheritance.is_some()) {
-                    entry.inheritance = Some(Box::new((metering::meter(&status), metering::starvation(&status))));
+            if let Some(status) = status.filter(|_| version >= entry.version) {
+                if version > entry.version {
+                    (entry.version, entry.stored) = (version, Stored::of(&status));
+                }
+                entry.inheritance = Some(Box::new((metering::meter(&status), metering::starvation(&status))));
+                if is_new || !leading {
                     self.heirs.insert(target.clone());
                 }
             }
@@ -141,7 +143,7 @@ impl Publisher {
     pub fn inherit(&mut self, view: &View) {
         while let Some(target) = self.heirs.pop_first() {
             if let (Target::Quota(key), Some(inheritance)) =
-                (&target, self.entries.get_mut(&target).and_then(|entry| entry.inheritance.take()))
+                (&target, self.entries.get(&target).and_then(|entry| entry.inheritance.clone()))
             {
                 view.ledger().resume(key, inheritance.0, inheritance.1);
             }
@@ -153,6 +155,8 @@ impl Publisher {
         self.board.clear();
         self.entries.values_mut().for_each(|entry| (entry.in_flight, entry.changed_at) = (false, None));
         self.due.clear();
+        // If its view was stale, so was what it metered.
+        self.heirs.extend(self.entries.keys().cloned());
         self.entries.keys().cloned().collect::<Vec<_>>().into_iter().for_each(|target| self.mark(target, now));
     }
 
@@ -257,19 +261,24 @@ impl Publisher {
         entry.pause = if was_quiet { SHORTEST_PAUSE } else { (entry.pause * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE) };
         (entry.in_flight, entry.written_at) = (true, now);
         let (uid, transitions) = (entry.uid.clone(), entry.stored.transitions(&next, &status));
-        let path = match &target {
-            Target::Quota(key) => format!("namespaces/{}/sparkquotas/{}", key.namespace, key.name),
-            Target::Pool(name) => format!("sparkquotapools/{name}"),
+        let (kind, scope, name) = match &target {
+            Target::Quota(key) => ("SparkQuota", format!("namespaces/{}/sparkquotas", key.namespace), &*key.name),
+            Target::Pool(name) => ("SparkQuotaPool", "sparkquotapools".to_owned(), name.as_str()),
         };
+        let path = format!(
+            "/apis/sparkquota.io/v1alpha1/{scope}/{name}/status?fieldManager=sparkquota&fieldValidation=Ignore"
+        );
+        // With the version, it cannot land on a newer object, nor over what a newer leader wrote.
+        let metadata = json!({"name": name, "uid": uid, "resourceVersion": entry.version.to_string()});
+        let object =
+            json!({"apiVersion": "sparkquota.io/v1alpha1", "kind": kind, "metadata": metadata, "status": status});
         self.writes.spawn(async move {
-            // The test keeps one object's figures off a newer one of the same name.
-            let patch: Value = json!([{"op": "test", "path": "/metadata/uid", "value": uid}, {"op": "add", "path": "/status", "value": status}]);
-            let path = format!("/apis/sparkquota.io/v1alpha1/{path}/status?fieldManager=sparkquota");
-            let written = pen.once("status", api::patch(&pen.client, &path, api::JSON_PATCH, &patch)).await;
+            let written = pen.once("status", api::replace(&pen.client, &path, &object)).await;
             if let Some(pause) = written.as_ref().err().and_then(|failure| failure.retry_after) {
                 tokio::time::sleep(pause).await;
             }
-            let result = written.map(|written| (written.metadata.resource_version.parse().unwrap_or_default(), next, transitions));
+            let result = written
+                .map(|written| (written.metadata.resource_version.parse().unwrap_or_default(), next, transitions));
             Outcome { target, uid, changed_at, result }
         });
     }
@@ -292,7 +301,7 @@ impl Publisher {
                 events.extend(transitions.into_iter().map(event));
             }
             Err(failure) => {
-                if !failure.is(404) && entry.pause < LONGEST_PAUSE {
+                if !failure.is(404) && !failure.is(409) && entry.pause < LONGEST_PAUSE {
                     tracing::warn!(object = %target, %failure, "cannot write a status; trying again");
                 }
                 (entry.changed_at, entry.written_at) = (Some(changed_at), now);

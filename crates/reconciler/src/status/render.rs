@@ -2,7 +2,6 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use sparkquota_crd::{AppCounts, Lack, LevelStatus, SparkQuotaStatus, Summary, TopApp, WaitingApp};
-use sparkquota_footprint::pod::MAX_RESOURCES;
 use sparkquota_footprint::quantity::{abbreviate, format, parse};
 use sparkquota_footprint::{Limits, Resource, Resources};
 use sparkquota_ledger::{AppReport, LevelReport, QuotaKey, Reason, Wait};
@@ -70,7 +69,7 @@ fn level(report: &LevelReport, generation: i64, findings: Vec<Finding>, view: &V
             status: finding.status.to_owned(),
             reason: finding.reason.to_owned(),
             message: finding.message,
-            observed_generation: Some(generation),
+            observed_generation: None,
             // Stored in whole seconds, and compared with what is stored.
             last_transition_time: Time(known.map_or(timestamp(view.now / 1000 * 1000), |known| known.since)),
         }
@@ -124,8 +123,8 @@ fn top_app(app: &AppReport) -> TopApp {
         name: app.title.clone(),
         user: app.user.as_deref().map(str::to_owned),
         executors: i64::try_from(app.executors).unwrap_or(i64::MAX),
-        used: figures(app.totals.used.iter().take(MAX_RESOURCES)),
-        reserved: figures(app.totals.reserved.iter().take(MAX_RESOURCES)),
+        cpu: format(&Resource::Cpu, app.totals.committed().cpu),
+        memory: format(&Resource::Memory, app.totals.committed().memory),
     }
 }
 

@@ -1,21 +1,20 @@
 //! Answers the ledger's questions about objects that are not watched.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use kube::Client;
 use serde::Deserialize;
 use sparkquota_footprint::Footprint;
 use sparkquota_footprint::launcher::submit::{self, SettingsSource};
-use sparkquota_ledger::{Change, Effect, Millis, RunRef};
+use sparkquota_ledger::{Change, Effect, RunRef};
 
 use super::Aftermath;
 use crate::api::{self, Backoff, Failure};
 
 /// spark-submit creates the ConfigMap up to 1.3 s after the driver, and later on a busy machine.
-const CONFIG_MAP_PATIENCE: Millis = 6000;
-const POLL: Duration = Duration::from_millis(150);
+const CONFIG_MAP_PATIENCE: Duration = Duration::from_secs(12);
+const POLL: Duration = Duration::from_millis(100);
 
 #[derive(Deserialize)]
 struct ConfigMap {
@@ -53,23 +52,15 @@ async fn read<T: serde::de::DeserializeOwned>(
 }
 
 /// The settings may hold secrets, so only the footprint leaves this function.
-async fn footprint(
-    client: &Client,
-    run: &RunRef,
-    source: &SettingsSource,
-    version: &str,
-    created: Millis,
-) -> Result<Footprint, String> {
-    // The API server's clock dated the pod; ours must not stretch the wait.
-    let age = (Timestamp::now().as_millisecond() - created).clamp(0, CONFIG_MAP_PATIENCE);
-    let deadline = tokio::time::Instant::now() + Duration::from_millis((CONFIG_MAP_PATIENCE - age).unsigned_abs());
+async fn footprint(client: &Client, run: &RunRef, source: &SettingsSource, version: &str) -> Result<Footprint, String> {
+    let started = Instant::now();
     let entry = async |name: &str, key: &str| loop {
         match read::<ConfigMap>(client, run, "configmaps", name).await.map_err(|failure| failure.message)? {
             Some(mut found) => return found.data.remove(key).ok_or_else(|| format!("ConfigMap {name} has no {key}")),
-            None if tokio::time::Instant::now() >= deadline => {
+            None if started.elapsed() >= CONFIG_MAP_PATIENCE => {
                 return Err(format!("ConfigMap {name:?} does not exist"));
             }
-            None => tokio::time::sleep(POLL).await,
+            None => tokio::time::sleep(POLL + started.elapsed() / 8).await,
         }
     };
     let properties = entry(&source.properties, submit::PROPERTIES_KEY).await?;
@@ -84,8 +75,8 @@ async fn footprint(
 
 pub(super) async fn carry_out(client: Client, effect: Effect) -> Aftermath {
     let change = match effect {
-        Effect::ReadSettings { run, source, version, created } => {
-            let footprint = footprint(&client, &run, &source, &version, created).await.inspect_err(|why| {
+        Effect::ReadSettings { run, source, version } => {
+            let footprint = footprint(&client, &run, &source, &version).await.inspect_err(|why| {
                 tracing::info!(namespace = %run.namespace, app = %run.app.id, why, "assuming one executor the size of the driver");
             });
             Some(Change::Settings(run, footprint.ok().map(Box::new)))
@@ -99,5 +90,5 @@ pub(super) async fn carry_out(client: Client, effect: Effect) -> Aftermath {
         }
         _ => None,
     };
-    Aftermath { change, event: None }
+    Aftermath { change, ..Aftermath::default() }
 }

@@ -5,8 +5,14 @@ mod lanes;
 mod lookups;
 pub(crate) mod pods;
 
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
 use kube::Client;
+use sparkquota_footprint::Uid;
 use sparkquota_ledger::{Change, Effect};
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
 
 pub(crate) use events::Event;
 use lanes::Lanes;
@@ -19,15 +25,15 @@ use crate::lease::Leadership;
 #[derive(Clone)]
 pub(crate) struct Pen {
     pub client: Client,
-    pub health: std::sync::Arc<Health>,
-    pub identity: std::sync::Arc<str>,
+    pub health: Arc<Health>,
+    pub identity: Arc<str>,
     pub leadership: Leadership,
-    pub term: i32,
+    pub term: (Uid, i32),
 }
 
 impl Pen {
     pub fn is_valid(&self) -> bool {
-        self.leadership.term().is_some_and(|term| term.number == self.term)
+        self.leadership.term().is_some_and(|term| (term.lease, term.number) == self.term)
     }
 
     /// Sends one write, unless the term is over. Then it waits for the engine to drop it.
@@ -46,6 +52,8 @@ impl Pen {
 pub(crate) struct Aftermath {
     pub change: Option<Change>,
     pub event: Option<Event>,
+    /// The rest of a job that must wait, and so gives up its place.
+    pub later: Option<BoxFuture<'static, Aftermath>>,
 }
 
 /// Three kinds of work, apart, so that neither slow lookups nor a flood of events delays a release.
@@ -53,11 +61,20 @@ pub(crate) struct Writer {
     pods: Lanes<Effect>,
     lookups: Lanes<Effect>,
     events: Lanes<Event>,
+    /// Writes being repeated, and the requests that they may have open at once.
+    lingering: JoinSet<Aftermath>,
+    repeats: Arc<Semaphore>,
 }
 
 impl Default for Writer {
     fn default() -> Self {
-        Self { pods: Lanes::new(32, 8), lookups: Lanes::new(64, 32), events: Lanes::new(2, 1) }
+        Self {
+            pods: Lanes::new(32, 8),
+            lookups: Lanes::new(64, 32),
+            events: Lanes::new(2, 1),
+            lingering: JoinSet::new(),
+            repeats: Arc::new(Semaphore::new(8)),
+        }
     }
 }
 
@@ -82,17 +99,22 @@ impl Writer {
     }
 
     pub fn dispatch(&mut self, pen: &Pen) {
-        self.pods.dispatch(|effect| pods::carry_out(pen.clone(), effect));
+        self.pods.dispatch(|effect| pods::carry_out(pen.clone(), effect, self.repeats.clone()));
         self.lookups.dispatch(|effect| lookups::carry_out(pen.client.clone(), effect));
         self.events.dispatch(|event| event.send(pen.clone()));
     }
 
     /// Nothing is lost if this is cancelled.
     pub async fn finished(&mut self) -> Aftermath {
-        tokio::select! {
+        let mut done = tokio::select! {
+            Some(Ok(done)) = self.lingering.join_next() => done,
             done = self.pods.finished() => done,
             done = self.lookups.finished() => done,
             done = self.events.finished() => done,
+        };
+        if let Some(later) = done.later.take() {
+            self.lingering.spawn(later);
         }
+        done
     }
 }

@@ -10,6 +10,8 @@ use sparkquota_e2e::objects::{self, object};
 use sparkquota_e2e::process::Process;
 use sparkquota_e2e::{Cluster, Operator, pause, tools};
 
+use sparkquota_reconciler::api;
+
 use crate::load::{self, executor_id, in_parallel, namespace};
 use crate::{figure, percentile, timed, watch, writes};
 
@@ -59,7 +61,10 @@ async fn settled(events: &mut (impl Stream<Item = String> + Unpin), mut expected
         let cpu = |pods: usize| {
             sparkquota_footprint::quantity::format(&sparkquota_footprint::Resource::Cpu, pods as i128 * 100)
         };
-        if expected.get(namespace).is_some_and(|pods| used["pods"] == pods.to_string() && used["cpu"] == cpu(*pods)) {
+        if expected
+            .get(namespace)
+            .is_some_and(|pods| used["pods"].as_str() == Some(&pods.to_string()) && used["cpu"] == cpu(*pods))
+        {
             expected.remove(namespace);
         }
     }
@@ -129,6 +134,27 @@ impl Bench {
         }
         samples
     }
+
+    /// The API server's floor for that: the pod's change, and at once the write of the same status, with no operator.
+    async fn floor(&self, teams: Range<usize>) -> Vec<Duration> {
+        let (mut events, mut samples) = (watch(&self.cluster, Contender::Ours.collection()).await, Vec::new());
+        for (executor, team) in (5..9).flat_map(|executor| teams.clone().map(move |team| (executor, team))) {
+            let path = objects::path_of(&Contender::Ours.quota(team));
+            let used = json!({"status": {"used": {"pods": executor.to_string(), "cpu": format!("{executor}00m")}}});
+            let quota = objects::with(self.cluster.get(&path).await, used);
+            pause(0.03).await;
+            let started = Instant::now();
+            let writes = async {
+                self.change(team, 0, executor, json!({"phase": "Succeeded"})).await;
+                api::replace(&self.cluster.client, &format!("{path}/status?fieldValidation=Ignore"), &quota)
+                    .await
+                    .unwrap();
+            };
+            tokio::join!(writes, settled(&mut events, [(namespace(team), executor)].into()));
+            samples.push(started.elapsed());
+        }
+        samples
+    }
 }
 
 pub async fn run(pods: usize) {
@@ -166,6 +192,8 @@ pub async fn run(pods: usize) {
         ]);
     }
 
+    let floor = bench.floor(150..200).await;
+
     let changes = 50 * bench.apps_each * 16;
     println!(
         "\n| {pods} real-size pods in {TEAMS} namespaces | Peer | SparkQuota | Ratio | Target |\n|---|---|---|---|---|"
@@ -184,4 +212,6 @@ pub async fn run(pods: usize) {
         println!("| {what} | {} | {} | {:.3} | {target} |", figure(peer), figure(ours), ours / peer);
     }
     println!("| `estimate` of one file, ms | | {} | | ≤ 20 ms |", figure(estimate));
+    let [median, worst] = [0.5, 0.99].map(|part| figure(percentile(&floor, part)));
+    println!("\nThe floor for a pod's change and a SparkQuota's status: p50 {median} ms, p99 {worst} ms.");
 }
