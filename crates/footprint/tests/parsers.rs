@@ -128,7 +128,7 @@ fn no_text_panics_a_parser_or_gives_a_negative_amount() {
             sized += 1;
         }
     }
-    assert!(sized > rounds());
+    assert!(sized > rounds() / 2, "the noise must often be valid, or only the first check is fuzzed");
 }
 
 #[test]

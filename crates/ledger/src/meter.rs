@@ -8,10 +8,6 @@ use crate::{Ledger, Millis, QuotaKey, Starvation};
 
 /// A meter counts amount × milliseconds.
 pub const HOUR: Amount = 3_600_000;
-/// A new leader must read a waiting driver's settings again. Until then a review would find no request that is entitled
-/// to room, and stop the clocks that were just taken up.
-const LOOKUPS_TAKE: Millis = 3000;
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Period {
     Daily,
@@ -136,9 +132,6 @@ impl Ledger {
         }
         quota.budget_spent = meter.has_spent(&quota.rules.budget.allowance);
         (quota.meter, quota.starvation) = (meter, starvation);
-        if starvation != Starvation::default() {
-            self.next_review = self.now + LOOKUPS_TAKE;
-        }
         self.changed.insert(id);
         self.unsettled.insert(id);
     }

@@ -97,7 +97,11 @@ impl Ledger {
         for id in concerned.map(|(id, _)| id).collect::<Vec<_>>() {
             let desk = self.desk(id);
             let (terms, old) = (desk.node.preemption, desk.quota.starvation);
-            let clock = |running: bool, since: Option<Millis>| running.then(|| since.unwrap_or(self.now));
+            // A new leader must read a waiting driver's settings again, and no clock may stop for that.
+            let sizing = desk.quota.queue.values().any(|request| request.paused == Some(Reason::Sizing));
+            let clock = |running: bool, since: Option<Millis>| {
+                if running { since.or(Some(self.now)) } else { since.filter(|_| sizing) }
+            };
             let wants = |claim| self.entitled(&desk, claim).next().is_some();
             let below_share = is_below_threshold(&desk.committed, &desk.node.fair, &terms);
             let app = self.starved_app(&desk).map(|request| request.app);

@@ -137,13 +137,13 @@ impl Ledger {
                 .filter(|ahead| desk.stop(ahead).is_none())
                 .fold(desk.committed.clone(), |sum, ahead| &sum + &ahead.cost)
         };
-        // Where there is no room anyway, that says more than the driver cap does.
+        // Where the quota has no room anyway, that says more than the driver cap does.
         let stop = desk.stop(request);
         stop.clone()
             .filter(|stop| stop.reason != Reason::DriverCap)
             .or_else(|| lack(Reason::QuotaFull, &desk.committed))
-            .or_else(|| self.pool_obstacle(desk, request, &kept))
             .or(stop)
+            .or_else(|| self.pool_obstacle(desk, request, &kept))
             .or_else(|| lack(Reason::Claimed, &claimed()))
     }
 

@@ -94,7 +94,7 @@ fn what_would_kill_the_job_is_named_with_its_line() {
         JOB.replace("memory: 4g", "memory: 4g\n    memoryLimit: 4g"),
         r#"executor.memoryLimit: "4g" is below the request of 8758Mi"#,
     );
-    fails(JOB.replace("cores: 2", "cores: 2\n    coreLimit: 1200m"), r#""1200m" is below the request of 2"#);
+    fails(format!("{JOB}  driver: {{cores: 2, coreLimit: 1200m}}\n"), r#""1200m" is below the request of 2"#);
     fails(
         JOB.replace("  executor:", "  executors:"),
         r#"standard input:11: spec: "executors" is not a field; write executor"#,

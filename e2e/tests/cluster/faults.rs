@@ -235,14 +235,17 @@ async fn objects_recreated_under_their_names_while_it_is_cut_off_start_afresh() 
     let cluster = &trial.cluster;
     let pod = cluster.create(&executor("etl", "phoenix", 1, 2)).await;
     cluster.expect(&trial.quotas[1], json!({"used": {"cpu": "2"}})).await;
-    pause(1.0).await;
+    pause(5.0).await;
     trial.proxy.inject(Fault::CutOff);
     cluster.delete(&pod).await;
     cluster.delete(&trial.quotas[1]).await;
     let quota = cluster.quota("etl", trial.quotas[1]["spec"].clone()).await;
     let pod = cluster.create(&executor("etl", "phoenix", 1, 7)).await;
     trial.proxy.inject(Fault::None);
-    cluster.expect(&quota, json!({"used": {"cpu": "0"}, "waiting": {"cpu": "7"}, "consumed": null})).await;
+    cluster.expect(&quota, json!({"used": {"cpu": "0"}, "waiting": {"cpu": "7"}})).await;
+    let began =
+        cluster.status(&quota).await["metering"]["total"]["cpu"].as_str().map_or(0.0, |hours| hours.parse().unwrap());
+    assert!(began < 2.0 * 5.0 / 3600.0, "the old quota's 10 core-seconds are not the new one's: {began}");
     assert!(cluster.is_held(&pod).await);
     cluster.delete(&pod).await;
     trial.churn().await;

@@ -123,7 +123,9 @@ async fn behind_the_policy_a_tenant_cannot_cheat() {
 #[tokio::test]
 async fn the_operator_may_change_only_its_own_marks_and_only_in_its_own_term() {
     let cluster = Cluster::start().await;
-    cluster.operator().await.stop().await;
+    let first = cluster.operator().await;
+    first.expect_to_lead().await;
+    first.stop().await;
     let _operator = cluster.operator().await;
     let access = cluster.operator_access(&cluster.server).await;
     cluster.quota("etl", json!({"mode": "Enforce", "hard": {"cpu": 0}})).await;

@@ -57,7 +57,7 @@ impl App {
             app: self.id(),
             created: now / 1000,
             released: None,
-            version: (job_of(uid) as u64) << 32 | serial,
+            version: (job_of(uid) as u64) << 20 | serial,
             phase: Phase::Live,
             held,
             shape: Shape {
