@@ -73,6 +73,7 @@ impl<F: Fn(&str, &str)> Scenes<'_, F> {
         }
         cluster.expect(&quota, json!({"apps": {"running": 2, "waiting": 2}, "used": {"cpu": "8"}})).await;
         (self.show)("Under Enforce, four jobs of 4 cpu meet a quota of 8.", "kubectl get sparkquota -n etl");
+        (self.show)("", "kubectl sparkquota top -n etl");
         (self.show)("", "kubectl sparkquota explain search -n etl");
         cluster.expect(&quota, json!({"apps": {"running": 2, "waiting": 0}})).await;
         (self.show)("The queue drains as jobs finish.", "kubectl get sparkquota -n etl");

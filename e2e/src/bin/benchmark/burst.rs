@@ -71,9 +71,9 @@ async fn measure(cluster: &Cluster, contender: Contender, process: Option<&Proce
         tokio::join!(submit(cluster, contender, id), released(&mut events, [id].into()));
         // The first pod of each namespace only warms up.
         latencies.extend((id >= TEAMS).then(|| started.elapsed()));
-        pause(0.1).await;
+        pause(0.03).await;
     }
-    pause(5.0).await;
+    pause(3.0).await;
 
     let ids = TEAMS + SINGLES..TEAMS + SINGLES + pods;
     let (before, cpu, started) = (writes(cluster).await, process.map(Process::cpu_seconds), Instant::now());
@@ -119,7 +119,15 @@ async fn cluster(namespaces: &[String]) -> Cluster {
 
 pub async fn run(pods: usize) {
     let namespaces: Vec<_> = (0..TEAMS).map(load::namespace).collect();
-    let mut columns = vec![("Floor", measure(&cluster(&namespaces).await, Contender::Floor, None, pods).await)];
+    let mut columns = Vec::new();
+    if let (Some(binary), Some(crds)) = (std::env::var_os("KUEUE_BINARY"), std::env::var_os("KUEUE_CRDS")) {
+        let cluster = cluster(&namespaces).await;
+        let process = kueue::start(&cluster, Path::new(&binary), Path::new(&crds), &namespaces).await;
+        columns.push(("Kueue", measure(&cluster, Contender::Kueue, Some(&process), pods).await));
+    } else {
+        println!("\nKueue is left out: KUEUE_BINARY and KUEUE_CRDS are not set.");
+    }
+    columns.push(("Floor", measure(&cluster(&namespaces).await, Contender::Floor, None, pods).await));
     let mut webhook = [0.0; 2];
     for (name, gate) in [("By webhook", "webhook"), ("By policy", "policy")] {
         let cluster = cluster(&namespaces).await;
@@ -130,13 +138,6 @@ pub async fn run(pods: usize) {
         }
         columns.push((name, measure(&cluster, Contender::Ours, Some(&operator), pods).await));
         webhook = webhook_latency(&cluster).await;
-    }
-    if let (Some(binary), Some(crds)) = (std::env::var_os("KUEUE_BINARY"), std::env::var_os("KUEUE_CRDS")) {
-        let cluster = cluster(&namespaces).await;
-        let process = kueue::start(&cluster, Path::new(&binary), Path::new(&crds), &namespaces).await;
-        columns.push(("Kueue", measure(&cluster, Contender::Kueue, Some(&process), pods).await));
-    } else {
-        println!("\nKueue is left out: KUEUE_BINARY and KUEUE_CRDS are not set.");
     }
 
     let names: Vec<_> = columns.iter().map(|(name, _)| *name).collect();

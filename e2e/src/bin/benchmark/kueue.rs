@@ -86,7 +86,7 @@ pub async fn start(cluster: &Cluster, binary: &Path, crds: &Path, namespaces: &[
             ))
             .await;
         eventually("Kueue's queue is active", "True", async || {
-            cluster.status(&queue).await["conditions"][0]["status"].take()
+            cluster.status(&queue).await["conditions"][0]["status"].clone()
         })
         .await;
     }
