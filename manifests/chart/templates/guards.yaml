@@ -2,6 +2,8 @@
 {{- $operator := printf "request.userInfo.username == '%s'" (include "sparkquota.user" .) }}
 {{- $admin := include "sparkquota.may" "release" }}
 {{- $stamps := "['sparkquota.io/quota', 'sparkquota.io/floor', 'sparkquota.io/released']" }}
+{{- /* The API server converts a pod three times for a policy's validations, and once for its match conditions. So in the
+policies on pods, a match condition lets the common request through. */}}
 # Stamps count only on a pod that is not held, and a user's name only on one that queued. Admission gates a pod and names
 # its user together, so this refuses only forgeries that missed it.
 apiVersion: admissionregistration.k8s.io/v1
@@ -15,6 +17,11 @@ spec:
     {{ include "sparkquota.enforcing" . }}
     objectSelector: {matchExpressions: [{key: spark-role, operator: Exists}]}
     resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]
+  matchConditions:
+  - name: annotated-by-its-author
+    expression: >-
+      object.metadata.?annotations[?'sparkquota.io/quota'].hasValue()
+      || object.metadata.?annotations[?'sparkquota.io/user'].orValue(request.userInfo.username) != request.userInfo.username
   variables:
   - {name: held, expression: "object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'sparkquota.io/admission')"}
   validations:
@@ -39,6 +46,24 @@ metadata:
 spec:
   matchConstraints:
     resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}]
+  matchConditions:
+  - name: a-spark-pod-or-more-than-a-release
+    expression: >-
+      !({{ $operator }})
+      ? object.metadata.?labels[?'spark-role'].hasValue() || oldObject.metadata.?labels[?'spark-role'].hasValue()
+      : !(object.spec.?schedulingGates.orValue([]).map(g, g.name)
+          == oldObject.spec.?schedulingGates.orValue([]).map(g, g.name).filter(name, name != 'sparkquota.io/admission')
+        && object.metadata.?labels == oldObject.metadata.?labels
+        && [object, oldObject].all(pod, pod.metadata.?annotations.orValue({}).all(key,
+          key in {{ $stamps }} || object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]))
+        && object.metadata.?finalizers == oldObject.metadata.?finalizers
+        && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+        && object.spec.containers.map(c, c.image) == oldObject.spec.containers.map(c, c.image)
+        && object.spec.?initContainers.orValue([]).map(c, c.image) == oldObject.spec.?initContainers.orValue([]).map(c, c.image)
+        && object.spec.?activeDeadlineSeconds == oldObject.spec.?activeDeadlineSeconds
+        && object.spec.?tolerations == oldObject.spec.?tolerations
+        && object.spec.?nodeSelector == oldObject.spec.?nodeSelector
+        && object.spec.?affinity == oldObject.spec.?affinity)
   variables:
   - {name: operator, expression: "{{ $operator }}"}
   - name: tenant
@@ -63,7 +88,7 @@ spec:
     message: The annotations sparkquota.io/quota, floor, released and user cannot be changed.
     reason: Forbidden
   - expression: >-
-      !variables.tenant || !('spark-role' in variables.labels || 'spark-role' in variables.oldLabels)
+      !variables.tenant
       || ['spark-role', 'spark-app-selector', 'sparkoperator.k8s.io/app-name', 'sparkoperator.k8s.io/connect-name',
           'spark.operator/spark-app-name', 'spark.operator/spark-cluster-name'].all(key, variables.labels[?key] == variables.oldLabels[?key])
       || variables.admin
@@ -72,20 +97,7 @@ spec:
   - expression: "!variables.tenant || !variables.held || variables.labels == variables.oldLabels || variables.admin"
     message: The labels of a held pod choose its SparkQuota, and cannot be changed.
     reason: Forbidden
-  - expression: >-
-      !variables.operator || (
-        variables.gates == variables.oldGates.filter(name, name != 'sparkquota.io/admission')
-        && variables.labels == variables.oldLabels
-        && variables.notes.all(key, key in {{ $stamps }} || variables.notes[?key] == variables.oldNotes[?key])
-        && variables.oldNotes.all(key, key in {{ $stamps }} || key in variables.notes)
-        && object.metadata.?finalizers == oldObject.metadata.?finalizers
-        && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
-        && object.spec.containers.map(c, c.image) == oldObject.spec.containers.map(c, c.image)
-        && object.spec.?initContainers.orValue([]).map(c, c.image) == oldObject.spec.?initContainers.orValue([]).map(c, c.image)
-        && object.spec.?activeDeadlineSeconds == oldObject.spec.?activeDeadlineSeconds
-        && object.spec.?tolerations == oldObject.spec.?tolerations
-        && object.spec.?nodeSelector == oldObject.spec.?nodeSelector
-        && object.spec.?affinity == oldObject.spec.?affinity)
+  - expression: "!variables.operator"
     message: SparkQuota may only lift its own gate and write its own stamps.
     reason: Forbidden
 ---
@@ -105,11 +117,13 @@ spec:
     {{ include "sparkquota.enforcing" . }}
     objectSelector: {matchExpressions: [{key: spark-role, operator: Exists}]}
     resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}]
-  variables: [{name: manager, expression: "dyn(request).options.?fieldManager.orValue('')"}]
+  matchConditions:
+  - name: an-earlier-term
+    expression: >-
+      dyn(request).options.?fieldManager.orValue('').startsWith('sparkquota:' + dyn(params.metadata).uid + ':')
+      && int(dyn(request).options.fieldManager.split(':')[2]) < params.spec.leaseTransitions
   validations:
-  - expression: >-
-      !variables.manager.startsWith('sparkquota:' + dyn(params.metadata).uid + ':')
-      || int(variables.manager.split(':')[2]) >= params.spec.leaseTransitions
+  - expression: "false"
     message: This release is from a leader whose term is over.
     reason: Forbidden
 ---
