@@ -124,13 +124,12 @@ fn committed(status: &LevelStatus) -> Resources {
 pub fn add_neighbours(view: &View) {
     let mut ledger = view.ledger();
     for ((name, pool), id) in view.pools.iter().zip(0u128..) {
-        let Some(status) = &pool.status else { continue };
+        let status = &pool.status.read().level;
         let is_member = |sharing: &Sharing| sharing.parent.as_ref() == Some(name);
-        let pools =
-            view.pools.values().filter(|pool| is_member(&pool.rules.sharing)).filter_map(|pool| pool.status.as_deref());
+        let pools = view.pools.values().filter(|pool| is_member(&pool.rules.sharing)).map(|pool| &pool.status);
         let quotas = view.quotas.values().filter(|quota| quota.rules.enforce && is_member(&quota.rules.sharing));
-        let known = pools.chain(quotas.filter_map(|quota| Some(&quota.status.as_ref()?.level)));
-        let size = known.fold(committed(status), |rest, member| rest.beyond(&committed(member)));
+        let known = pools.chain(quotas.map(|quota| &quota.status));
+        let size = known.fold(committed(status), |rest, member| rest.beyond(&committed(&member.read().level)));
 
         let (key, mut rules) = (QuotaKey::new(&format!("~{name}"), name), pool.rules.clone());
         if pool.nodes.is_some() && rules.sharing.parent.is_none() {
@@ -157,11 +156,7 @@ pub fn add_neighbours(view: &View) {
     }
     // What was spent is known only from statuses too.
     for (key, quota) in &view.quotas {
-        ledger.resume(
-            key,
-            quota.status.as_deref().and_then(sparkquota_reconciler::metering::meter),
-            Default::default(),
-        );
+        ledger.resume(key, sparkquota_reconciler::metering::meter(&quota.status.read()), Default::default());
     }
     ledger.settle(view.now);
 }

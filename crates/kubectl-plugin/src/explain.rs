@@ -98,8 +98,8 @@ pub async fn run(access: &Access, format: Format, name: &str) -> Result<()> {
     let own = view.ledger().explain(namespace, &app.name);
 
     // The operator knows more than one namespace shows: other teams' claims, and a bare driver's settings.
-    let status = app.quota.as_ref().and_then(|key| view.quotas.get(key)?.status.as_deref());
-    let told = status.and_then(|status| status.waiting_apps.iter().find(|waiting| waiting.name == app.title));
+    let status = app.quota.as_ref().and_then(|key| view.quotas.get(key)).map(|quota| quota.status.read());
+    let told = status.as_ref().and_then(|status| status.waiting_apps.iter().find(|waiting| waiting.name == app.title));
     let is_unique =
         view.ledger().apps().filter(|other| other.title == app.title && !other.totals.waiting.is_zero()).count() == 1;
     let has_held_pods = is_unique && !app.totals.waiting.is_zero();

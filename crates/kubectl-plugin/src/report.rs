@@ -57,7 +57,7 @@ pub async fn run(access: &Access, format: Format) -> Result<()> {
     let mut lines = Vec::new();
     for object in cluster.quotas().await? {
         let (meta, quota) = (&object.metadata, QuotaObject::of(&object));
-        let Some(meter) = quota.status.as_deref().and_then(metering::meter) else {
+        let Some(meter) = metering::meter(&quota.status.read()) else {
             note(&format!(
                 "warning: quota {}/{} has not been metered yet; is the operator running?",
                 meta.namespace, meta.name

@@ -89,7 +89,7 @@ pub async fn run(access: &Access, format: Format) -> Result<()> {
 
     let mut families = Families::new();
     for (object, pool) in pools.iter().map(|object| (object, PoolObject::of(object))) {
-        enrol(&mut families, true, object.metadata.name.clone(), pool.rules.sharing, *pool.status.unwrap_or_default());
+        enrol(&mut families, true, object.metadata.name.clone(), pool.rules.sharing, pool.status.read().level);
     }
     for (meta, quota) in quotas.iter().map(|object| (&object.metadata, QuotaObject::of(object))) {
         enrol(
@@ -97,7 +97,7 @@ pub async fn run(access: &Access, format: Format) -> Result<()> {
             false,
             format!("{}/{}", meta.namespace, meta.name),
             quota.rules.sharing,
-            quota.status.unwrap_or_default().level,
+            quota.status.read().level,
         );
     }
     let (mut rows, mut items) = (Vec::new(), Vec::new());

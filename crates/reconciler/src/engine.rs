@@ -1,23 +1,22 @@
 //! The operator's one loop: take in what happened, and if we lead, act on it.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use kube::Client;
 use sparkquota_footprint::launcher::Declared;
-use sparkquota_ledger::{Effect, Ledger, Millis, Outlook};
+use sparkquota_ledger::{Ledger, Millis, Outlook};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use crate::api::Failure;
 use crate::enforcement::Enforcer;
 use crate::lease::{Candidate, Leadership};
+use crate::outages::Outages;
 use crate::series::Board;
-use crate::status::Publisher;
+use crate::status::{Outcome, Publisher};
 use crate::view::lock;
-use crate::write::{Pen, Writer};
+use crate::write::{Aftermath, Pen, Writer};
 use crate::{Health, Observer, Source};
 
 /// The longest that the ledger's timers go unchecked.
@@ -72,8 +71,7 @@ pub struct Engine {
     barrier: Option<u64>,
     /// Whether the view is current enough to lead on.
     fit: watch::Sender<bool>,
-    /// The watches whose failure has been logged.
-    complained: BTreeMap<Source, bool>,
+    outages: Outages,
 }
 
 impl Engine {
@@ -98,7 +96,6 @@ impl Engine {
         });
         let mut enforcer = Enforcer::default();
         enforcer.report_only = settings.report_only;
-        let (writer, complained) = (Writer::default(), BTreeMap::new());
         Ok(Self {
             shared,
             settings,
@@ -106,11 +103,11 @@ impl Engine {
             observer,
             publisher,
             enforcer,
-            writer,
+            writer: Writer::default(),
             pen: None,
             barrier: None,
             fit: watch::Sender::new(false),
-            complained,
+            outages: Outages::default(),
         })
     }
 
@@ -137,21 +134,15 @@ impl Engine {
         loop {
             tokio::select! {
                 () = self.observer.listen() => {}
-                done = self.writer.finished() => {
-                    let view = &self.observer.view;
-                    done.change.into_iter().for_each(|change| view.ledger().apply(change, view.now));
-                    done.event.zip(self.pen.as_ref()).into_iter().for_each(|(event, pen)| self.writer.announce(event, pen));
-                }
-                Some(Ok(outcome)) = self.publisher.writes.join_next() => if let Some(pen) = &self.pen {
-                    self.observer.absorb();
-                    self.publisher.finish(outcome, self.observer.view.now, pen).into_iter().for_each(|event| self.writer.announce(event, pen));
-                },
+                done = self.writer.finished() => self.finish_job(done),
+                Some(Ok(outcome)) = self.publisher.writes.join_next() => self.finish_status(outcome),
                 Some(Ok(finding)) = self.enforcer.tasks.join_next() => self.enforcer.finish(finding, &mut self.observer.view),
                 Ok(()) = leadership.0.changed() => {}
                 () = &mut wake => {}
             }
             self.observer.absorb();
-            if let Err(problem) = self.check_watches() {
+            if let Err(problem) = self.outages.report(&mut self.observer, &self.shared.health, self.shared.is_loaded())
+            {
                 return problem;
             }
             let due = self.step(&leadership);
@@ -160,6 +151,23 @@ impl Engine {
             if wake.is_elapsed() || next < wake.deadline() {
                 wake.as_mut().reset(next);
             }
+        }
+    }
+
+    fn finish_job(&mut self, done: Aftermath) {
+        let view = &self.observer.view;
+        if let Some(change) = done.change {
+            view.ledger().apply(change, view.now);
+        }
+        if let (Some(event), Some(pen)) = (done.event, &self.pen) {
+            self.writer.announce(event, pen);
+        }
+    }
+
+    fn finish_status(&mut self, outcome: Outcome) {
+        let Some(pen) = &self.pen else { return };
+        for event in self.publisher.finish(outcome, self.observer.now(), pen) {
+            self.writer.announce(event, pen);
         }
     }
 
@@ -202,7 +210,7 @@ impl Engine {
         }
         let view = &self.observer.view;
         if !self.settings.report_only && self.barrier.is_none_or(|ticket| view.ticket >= ticket) {
-            let effects: Vec<Effect> = view.ledger().act();
+            let effects = view.ledger().act();
             effects.into_iter().for_each(|effect| self.writer.submit(effect, pen));
         }
         self.writer.dispatch(pen);
@@ -218,43 +226,5 @@ impl Engine {
         self.enforcer.stand_down();
         self.publisher.stand_down(self.observer.view.now);
         self.observer.view.ledger().stand_down();
-    }
-
-    /// A watch that has never worked, for want of a CRD or a permission, ends the process. Later failures are waited out.
-    fn check_watches(&mut self) -> Result<(), String> {
-        let (view, health) = (&mut self.observer.view, &self.shared.health);
-        for problem in view.unreadable.drain(..) {
-            health.unreadable.inc();
-            tracing::warn!(problem);
-        }
-        let is_absent_launcher =
-            |source: &Source, failure: &Failure| failure.is(404) && matches!(source, Source::Declared(_));
-        let failing =
-            |source: &Source| view.failing.get(source).filter(|(failure, _)| !is_absent_launcher(source, failure));
-        for source in self.observer.started.iter() {
-            let was_failing = self.complained.insert(*source, failing(source).is_some());
-            let stale = || health.watch_stale.with_label_values(&[source.to_string()]);
-            let Some((failure, since)) = failing(source) else {
-                if was_failing != Some(false) {
-                    stale().set(0.0);
-                }
-                continue;
-            };
-            if !self.shared.is_loaded() && failure.is(404) {
-                return Err(format!(
-                    "the CRD {source} is not installed: run `kubectl apply -f crds/`, or install the Helm chart"
-                ));
-            }
-            if !self.shared.is_loaded() && (failure.is(401) || failure.is(403)) {
-                return Err(format!(
-                    "cannot list and watch {source} ({failure}): grant that, as the chart's ClusterRole does"
-                ));
-            }
-            stale().set(since.elapsed().as_secs_f64());
-            if was_failing != Some(true) {
-                tracing::warn!(watch = %source, %failure, "a watch failed; trying again");
-            }
-        }
-        Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 use jiff::tz::TimeZone;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde_json::value::RawValue;
 use sparkquota_crd as crd;
 use sparkquota_footprint::launcher::Object;
 use sparkquota_footprint::{BadValue, Operator, Requirement, Selector};
@@ -19,8 +20,7 @@ pub struct QuotaObject {
     pub rules: QuotaRules,
     pub warn_at_percent: u32,
     pub problems: Vec<BadValue>,
-    /// Dropped by the operator once it has taken what it needs.
-    pub status: Option<Box<crd::SparkQuotaStatus>>,
+    pub status: StoredStatus,
 }
 
 #[derive(Clone, Debug)]
@@ -32,7 +32,23 @@ pub struct PoolObject {
     pub rules: PoolRules,
     pub nodes: Option<Selector>,
     pub problems: Vec<BadValue>,
-    pub status: Option<Box<crd::LevelStatus>>,
+    pub status: StoredStatus,
+}
+
+/// Kept as text, which is a fraction of its size when read. A pool's has only `level`.
+#[derive(Clone, Debug)]
+pub struct StoredStatus(Option<Option<Box<RawValue>>>);
+
+impl StoredStatus {
+    /// Empty if there is none.
+    pub fn read(&self) -> crd::SparkQuotaStatus {
+        self.0.iter().flatten().find_map(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
+    }
+
+    /// Reads it once, and keeps nothing.
+    pub(crate) fn take(&mut self) -> Option<crd::SparkQuotaStatus> {
+        self.0.is_some().then(|| Self(self.0.take()).read())
+    }
 }
 
 /// The schema refuses negative numbers.
@@ -100,7 +116,7 @@ impl QuotaObject {
             rules,
             warn_at_percent: count(spec.warn_at_percent),
             problems: found,
-            status: Some(object.status().unwrap_or_default()),
+            status: StoredStatus(Some(object.status.clone())),
         }
     }
 }
@@ -157,7 +173,7 @@ impl PoolObject {
             nodes: labels
                 .map(|labels| Selector(labels.iter().map(|(key, value)| Requirement::equals(key, value)).collect())),
             problems,
-            status: Some(object.status().unwrap_or_default()),
+            status: StoredStatus(Some(object.status.clone())),
         }
     }
 }

@@ -247,6 +247,10 @@ impl Observer {
         self.inputs.recv_many(&mut self.batch, BACKLOG).await;
     }
 
+    pub(crate) fn now(&mut self) -> Millis {
+        self.clock.now()
+    }
+
     /// Applies the news, if any, and settles the ledger at the present time.
     pub fn absorb(&mut self) {
         self.view.now = self.clock.now();

@@ -100,17 +100,8 @@ impl Publisher {
         let mut gone = Vec::new();
         for target in std::mem::take(&mut view.touched) {
             let seen = match &target {
-                Target::Quota(key) => view
-                    .quotas
-                    .get_mut(key)
-                    .map(|quota| (&quota.uid, quota.version, quota.status.take().map(|status| *status))),
-                Target::Pool(name) => view.pools.get_mut(name).map(|pool| {
-                    let status = pool
-                        .status
-                        .take()
-                        .map(|level| SparkQuotaStatus { level: *level, ..SparkQuotaStatus::default() });
-                    (&pool.uid, pool.version, status)
-                }),
+                Target::Quota(key) => view.quotas.get_mut(key).map(|it| (&it.uid, it.version, it.status.take())),
+                Target::Pool(name) => view.pools.get_mut(name).map(|it| (&it.uid, it.version, it.status.take())),
             };
             let Some((uid, version, status)) = seen else {
                 self.entries.remove(&target);

@@ -48,11 +48,9 @@ pub async fn run(teams: usize) {
     .await;
 
     let (access, binary) = (cluster.operator_access(&cluster.server).await, tools::built("sparkquota"));
+    let flags = format!("{} --lease-seconds=15", cluster.webhook_flags());
     let started = Instant::now();
-    let operator = cluster
-        .spawn_operator(&binary, &access, &format!("{} --lease-seconds=15", cluster.webhook_flags()))
-        .ready()
-        .await;
+    let operator = cluster.spawn_operator(&binary, &access, &flags).ready().await;
     let loaded = started.elapsed();
     let written =
         async |count: usize| operator.metric(r#"sparkquota_writes_total{kind="status"}"#) >= Some(count as f64);
@@ -66,6 +64,11 @@ pub async fn run(teams: usize) {
         used.map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum::<usize>()
     };
     assert_eq!(counted(&operator), PODS);
+
+    // From here on it is a process that found every status already written.
+    let first_peak = operator.peak_mib();
+    operator.stop().await;
+    let operator = cluster.spawn_operator(&binary, &access, &flags).ready().await;
 
     // The first enforcing quota makes the leader list every pod again.
     cluster.quota("urgent", json!({"mode": "Enforce"})).await;
@@ -91,7 +94,7 @@ pub async fn run(teams: usize) {
         ("Start to loaded, s", loaded.as_secs_f64()),
         ("Start to every status written, s", all_written.as_secs_f64()),
         ("A relist from etcd, s", relist.as_secs_f64()),
-        ("Peak memory, relist and scrapes included, MiB", operator.peak_mib()),
+        ("Peak memory, relist and scrapes included, MiB", operator.peak_mib().max(first_peak)),
         ("CPU for one pod's end, its status included, µs", per_change * 1e6),
         ("A scrape, ms", percentile(&scrapes, 0.5)),
         ("Create to release, p50, ms", percentile(&quiet, 0.5)),
