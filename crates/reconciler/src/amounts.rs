@@ -91,3 +91,26 @@ pub fn from_figures(figures: &Figures) -> Limits {
     };
     figures.iter().filter_map(amount).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_entry_is_either_a_limit_or_a_named_problem() {
+        const KEYS: [&str; 7] = ["cpu", "memory", "pods", "requests.", "limits.", "a.io/gpu", "é"];
+        const TEXTS: [&str; 12] = ["0", "1", "99999999999", ".", "-", "e", "m", "g", "Gi", "Ei", " ", "é"];
+        let mut rng = fastrand::Rng::with_seed(4);
+        for _ in 0..50_000 {
+            let mut noise = |pieces: &[&str], most| {
+                (0..rng.usize(1..=most)).map(|_| pieces[rng.usize(..pieces.len())]).collect::<String>()
+            };
+            let amounts = Amounts::from([(noise(&KEYS, 2), sparkquota_crd::Amount(noise(&TEXTS, 4).into()))]);
+            for scale in [1, sparkquota_ledger::HOUR] {
+                let mut problems = Vec::new();
+                let limits = read("spec.hard", &amounts, scale, &mut problems);
+                assert_eq!(limits.iter().filter(|(_, amount)| *amount >= 0).count() + problems.len(), 1, "{amounts:?}");
+            }
+        }
+    }
+}

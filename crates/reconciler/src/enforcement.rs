@@ -14,10 +14,10 @@ use sparkquota_footprint::marks;
 use sparkquota_ledger::Millis;
 use tokio::task::JoinSet;
 
-use crate::View;
 use crate::api::{self, Failure};
 use crate::write::Pen;
 use crate::write::pods::release_patch;
+use crate::{Source, View};
 
 /// The names that the chart gives.
 pub const WEBHOOK_CONFIGURATION: &str = "sparkquota";
@@ -138,6 +138,7 @@ pub(crate) enum Finding {
 pub(crate) struct Enforcer {
     pub report_only: bool,
     gate: Option<Option<Gate>>,
+    has_looked: bool,
     next_check: Millis,
     /// When each namespace's label was last written, and the refusal if there was one.
     attempts: BTreeMap<String, (Millis, Option<String>)>,
@@ -175,6 +176,13 @@ impl Enforcer {
             gated_since: since.map(|since| since + SPREAD),
             overlap: overlap.map(|(_, name)| name.clone()),
         }
+    }
+
+    /// Until it is, a new leader would replace true conditions with guesses.
+    pub fn is_informed(&self, view: &View) -> bool {
+        let overlaps = Source::ResourceQuotas;
+        let knows_overlaps = !view.loading.contains(&overlaps) || view.failing.contains_key(&overlaps);
+        self.report_only || view.enforcing.is_empty() || (self.has_looked && knows_overlaps)
     }
 
     pub fn stand_down(&mut self) {
@@ -216,6 +224,7 @@ impl Enforcer {
     }
 
     pub fn finish(&mut self, finding: Finding, view: &mut View) {
+        self.has_looked |= matches!(finding, Finding::Gate(_));
         match finding {
             Finding::Gate(Ok(gate)) if self.gate.replace(gate) != Some(gate) => {
                 view.enforcing.keys().cloned().collect::<Vec<_>>().iter().for_each(|name| view.touch_namespace(name));

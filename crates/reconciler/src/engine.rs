@@ -215,6 +215,9 @@ impl Engine {
         }
         self.writer.dispatch(pen);
         self.enforcer.run(view, pen);
+        if !self.enforcer.is_informed(view) {
+            return None;
+        }
         self.publisher.publish(view, &self.enforcer, pen);
         self.publisher.next_due()
     }

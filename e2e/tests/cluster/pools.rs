@@ -118,3 +118,31 @@ async fn a_broken_tree_is_named_and_holds_no_pod_for_good() {
     cluster.patch(&path_of(&quota), json!({"spec": {"mode": "Observe"}})).await;
     cluster.expect(&quota, json!({"Ready": "False ObserveInPool"})).await;
 }
+
+#[tokio::test]
+async fn a_busy_member_causes_no_storm_of_writes_to_the_others() {
+    let cluster = Cluster::start().await;
+    cluster.create(&pool("all", json!({"hard": {"cpu": 1000}}))).await;
+    let mut idle = Vec::new();
+    for team in (0..100).map(|team| format!("team-{team}")) {
+        cluster.namespace(&team).await;
+        idle.push(cluster.create(&objects::quota(&team, "main", member(json!({})))).await);
+    }
+    let operator = cluster.operator().await;
+    cluster.quota("busy", member(json!({}))).await;
+    for quota in &idle {
+        cluster.expect(quota, json!({"steadyFairShare": {"cpu": "9900m"}, "Enforcing": "True Gated"})).await;
+    }
+
+    let writes = || operator.metric(r#"sparkquota_writes_total{kind="status"}"#).unwrap();
+    let (before, started) = (writes(), std::time::Instant::now());
+    for id in 0..100 {
+        cluster.create(&executor("busy", "job", id, 1)).await;
+        sparkquota_e2e::pause(0.03).await;
+    }
+    for quota in &idle {
+        cluster.expect(quota, json!({"available": {"cpu": "900"}})).await;
+    }
+    // Each of the 100 pods moved the figures of 100 quotas.
+    assert!(writes() - before <= 40.0 + 22.0 * started.elapsed().as_secs_f64(), "{} writes", writes() - before);
+}

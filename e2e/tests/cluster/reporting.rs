@@ -60,6 +60,7 @@ async fn events_mark_transitions_and_nothing_is_written_when_nothing_changes() {
     let cluster = Cluster::start().await;
     let operator = cluster.operator().await;
     let quota = cluster.quota("etl", json!({"hard": {"cpu": 10}})).await;
+    cluster.quota("enforced", json!({"mode": "Enforce"})).await;
     let mut pods = Vec::new();
     for (id, cpu, total) in [(1, 8, "8"), (2, 1, "9"), (3, 3, "12")] {
         pods.push(cluster.create(&executor("etl", "notebook", id, cpu)).await);
