@@ -182,7 +182,7 @@ impl Engine {
             self.stand_down();
         }
         let view = &mut self.observer.view;
-        self.enforcer.stirred |= !view.touched.is_empty() || view.labelled.len() != view.enforcing.len();
+        self.enforcer.stirred |= !view.touched.is_empty() || !view.affected.is_empty();
         for key in self.publisher.observe(view, self.pen.is_some()) {
             let _ = self.shared.health.preemptions.remove_label_values(&[&*key.namespace, &*key.name]);
         }

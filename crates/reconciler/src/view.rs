@@ -45,8 +45,9 @@ pub struct View {
     pub relisting: BTreeSet<PodSet>,
     /// The newest ticket for which Spark's pods have been listed.
     pub(crate) ticket: u64,
-    /// Since the engine last looked: objects whose spec or stored status changed, and messages for the log.
+    /// Since the engine last looked: objects that were edited, quotas whose namespace changed, and messages for the log.
     pub(crate) touched: BTreeSet<Target>,
+    pub(crate) affected: BTreeSet<QuotaKey>,
     pub unreadable: Vec<String>,
     /// How many quotas enforce, by namespace.
     pub(crate) enforcing: BTreeMap<Arc<str>, usize>,
@@ -160,7 +161,7 @@ impl View {
     pub(crate) fn touch_namespace(&mut self, namespace: &str) {
         let quotas =
             self.quotas.range(QuotaKey::new(namespace, "")..).take_while(|(key, _)| *key.namespace == *namespace);
-        self.touched.extend(quotas.map(|(key, _)| Target::Quota(key.clone())));
+        self.affected.extend(quotas.map(|(key, _)| key.clone()));
     }
 
     fn put_quota(&mut self, ledger: &mut Ledger, key: QuotaKey, quota: Option<Box<QuotaObject>>) {

@@ -60,6 +60,9 @@ struct Entry {
     /// The resource version at which `stored` was true.
     version: u64,
     stored: Stored,
+    /// The generation last seen, and the fingerprint last sent.
+    generation: i64,
+    sent: u64,
     /// The meter and clocks as last stored, by whichever leader.
     inheritance: Option<Box<(Option<Meter>, Starvation)>>,
     /// Since when a change has been waiting to be written.
@@ -100,10 +103,14 @@ impl Publisher {
         let mut gone = Vec::new();
         for target in std::mem::take(&mut view.touched) {
             let seen = match &target {
-                Target::Quota(key) => view.quotas.get_mut(key).map(|it| (&it.uid, it.version, it.status.take())),
-                Target::Pool(name) => view.pools.get_mut(name).map(|it| (&it.uid, it.version, it.status.take())),
+                Target::Quota(key) => {
+                    view.quotas.get_mut(key).map(|it| (&it.uid, it.version, it.generation, it.status.take()))
+                }
+                Target::Pool(name) => {
+                    view.pools.get_mut(name).map(|it| (&it.uid, it.version, it.generation, it.status.take()))
+                }
             };
-            let Some((uid, version, status)) = seen else {
+            let Some((uid, version, generation, status)) = seen else {
                 self.entries.remove(&target);
                 self.heirs.remove(&target);
                 self.board.post(&target, None);
@@ -125,8 +132,14 @@ impl Publisher {
                     self.heirs.insert(target.clone());
                 }
             }
-            self.mark(target, view.now);
+            // The echo of our own write is no change. Taken for one, it would let a pool's members write without pause.
+            if std::mem::replace(&mut entry.generation, generation) != generation
+                || entry.stored.fingerprint != entry.sent
+            {
+                self.mark(target, view.now);
+            }
         }
+        std::mem::take(&mut view.affected).into_iter().for_each(|key| self.mark(Target::Quota(key), view.now));
         gone
     }
 
@@ -250,7 +263,7 @@ impl Publisher {
         let Some(entry) = self.entries.get_mut(&target) else { return };
         let was_quiet = changed_at - entry.written_at > entry.pause;
         entry.pause = if was_quiet { SHORTEST_PAUSE } else { (entry.pause * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE) };
-        (entry.in_flight, entry.written_at) = (true, now);
+        (entry.in_flight, entry.written_at, entry.sent) = (true, now, next.fingerprint);
         let (uid, transitions) = (entry.uid.clone(), entry.stored.transitions(&next, &status));
         let (kind, scope, name) = match &target {
             Target::Quota(key) => ("SparkQuota", format!("namespaces/{}/sparkquotas", key.namespace), &*key.name),

@@ -108,7 +108,7 @@ impl<'a> Team<'a> {
         eventually_within(PATIENCE * 4, &path, true, async || code().await.is_some()).await;
         let log = self.api.kubectl(&format!("logs -n {} {driver}", self.namespace)).ok();
         let answer = log.lines().find_map(|line| line.strip_prefix("SUM ")?.parse().ok());
-        if answer.is_none() {
+        if answer.is_none() && code().await != Some(11) {
             eprintln!(
                 "{}",
                 log.lines()
