@@ -131,11 +131,16 @@ fn tree(quotas: usize) -> [f64; 5] {
     // The one idle quota wakes and sleeps, which moves every share.
     let mut solves = Vec::new();
     for app in 0..20 {
-        let (uid, pod) = bench.pod(quotas, usize::MAX / 2 + app, Role::Service, false);
+        let (uid, pod) = bench.pod(quotas, usize::MAX / 2 + app, Role::Executor, false);
         for change in [pod, Change::PodGone(PodSet::Spark, uid)] {
             bench.now += 250;
             bench.ledger.apply(change, bench.now);
+            let share = |bench: &Bench| {
+                bench.ledger.quota_report(&QuotaKey::new(&namespace(quotas), "main"), None).unwrap().level.fair_share
+            };
+            let before = share(&bench);
             solves.push(timed(|| bench.ledger.settle(bench.now)));
+            assert_ne!(share(&bench), before);
         }
     }
     // Kept, so that the next tree's memory is not this one's reused.

@@ -73,6 +73,7 @@ pub async fn run(teams: usize) {
     // The first enforcing quota makes the leader list every pod again.
     cluster.quota("urgent", json!({"mode": "Enforce"})).await;
     let relist = releases(&cluster, 0..1).await[0];
+    eventually("every quota has its series", PODS, async || counted(&operator)).await;
     let scrapes: Vec<_> = (0..10).map(|_| timed(|| operator.metrics())).collect();
     let quiet = releases(&cluster, 1..100).await;
     let port = operator.metrics_port;
