@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use serde_json::{Value, json};
-use sparkquota_footprint::launcher::KINDS;
+use sparkquota_footprint::launcher::{KINDS, apache};
 
 pub fn path_of(object: &Value) -> String {
     let [version, kind] = ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap());
@@ -121,8 +121,12 @@ pub fn upstream_files(operator: &str, crds: bool) -> Vec<PathBuf> {
 
 /// Stand-ins for the Spark operators' CRDs, which accept any content.
 pub fn stand_in_crds() -> impl Iterator<Item = Value> {
-    KINDS.into_iter().map(|kind| {
-        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let open = |properties: Value| json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": properties});
+    // The API server drops a null only from a field that the schema names. The real CRD names those that we patch.
+    let [tolerations, timeouts] = apache::TIMEOUTS_PATH;
+    let root = open(json!({"spec": open(json!({tolerations: open(json!({timeouts: open(json!({}))}))}))}));
+    KINDS.into_iter().map(move |kind| {
+        let schema = json!({"openAPIV3Schema": root});
         let version = json!({"name": kind.version, "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}});
         let spec = json!({"group": kind.group, "scope": "Namespaced", "names": {"kind": kind.kind, "plural": kind.plural}, "versions": [version]});
         // Groups under k8s.io must carry this.

@@ -1,4 +1,4 @@
-//! Finds the programs that the harness runs, and installs Kubernetes' own once.
+//! Finds the programs that the harness runs, and installs Kubernetes' own and Prometheus once.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -6,6 +6,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 const KUBERNETES: &str = "1.34";
+const PROMETHEUS: &str = "3.5.0";
 
 pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
@@ -45,7 +46,7 @@ pub fn from_conda(name: &str, packages: &[&str]) -> Option<PathBuf> {
         create
             .args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", "--prefix"])
             .arg(prefix);
-        run(create.args(packages)).inspect_err(|complaint| eprintln!("{complaint}")).ok().map(drop)
+        attempt(create.args(packages))
     })
     .map(|prefix| prefix.join("bin"))
 }
@@ -64,19 +65,70 @@ pub fn install_once(name: &str, install: impl FnOnce(&Path) -> Option<()>) -> Op
     Some(prefix)
 }
 
+/// Runs a step of an installation, and prints its complaint if it fails.
+fn attempt(command: &mut Command) -> Option<()> {
+    run(command).inspect_err(|complaint| eprintln!("{complaint}")).ok().map(drop)
+}
+
+/// The system and the processor, as Go's releases spell them.
+fn platform() -> String {
+    let os = std::env::consts::OS.replace("macos", "darwin");
+    let arch = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
+    format!("{os}-{arch}")
+}
+
+fn download_and_unpack(url: &str, prefix: &Path) -> Option<()> {
+    eprintln!("Downloading {url}");
+    let archive = prefix.join("archive.tar.gz");
+    attempt(Command::new("curl").args(["-fsSL", "--create-dirs", "-o"]).arg(&archive).arg(url))?;
+    attempt(Command::new("tar").arg("-xzf").arg(&archive).arg("-C").arg(prefix))
+}
+
 fn from_envtest() -> Option<PathBuf> {
-    install_once(&format!("envtest-{KUBERNETES}"), |prefix| {
-        let os = std::env::consts::OS.replace("macos", "darwin");
-        let arch = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
-        let release = format!("envtest-v{KUBERNETES}.1");
-        let url = format!("https://github.com/kubernetes-sigs/controller-tools/releases/download/{release}/{release}-{os}-{arch}.tar.gz");
-        eprintln!("Downloading {url}");
-        let archive = prefix.join("envtest.tar.gz");
-        let downloaded = run(Command::new("curl").args(["-fsSL", "--create-dirs", "-o"]).arg(&archive).arg(url));
-        let unpacked = downloaded.and_then(|_| run(Command::new("tar").arg("-xzf").arg(&archive).arg("-C").arg(prefix)));
-        unpacked.inspect_err(|complaint| eprintln!("{complaint}")).ok().map(drop)
-    })
-    .map(|prefix| prefix.join("controller-tools/envtest"))
+    let release = format!("envtest-v{KUBERNETES}.1");
+    let releases = "https://github.com/kubernetes-sigs/controller-tools/releases/download";
+    let url = format!("{releases}/{release}/{release}-{}.tar.gz", platform());
+    let prefix = install_once(&format!("envtest-{KUBERNETES}"), |prefix| download_and_unpack(&url, prefix))?;
+    Some(prefix.join("controller-tools/envtest"))
+}
+
+/// Unpacks the distribution's packages under the cache. That needs no root, and starts no service.
+fn prometheus_from_apt() -> Option<PathBuf> {
+    on_path("apt-get")?;
+    let prefix = install_once("prometheus-apt", |prefix| {
+        eprintln!("Installing Prometheus into {}", prefix.display());
+        std::fs::create_dir_all(prefix.join("lists/partial")).ok()?;
+        let apt = || {
+            let mut apt = Command::new("apt-get");
+            apt.current_dir(prefix).arg("-qq");
+            apt.arg(format!("-oDir::State::Lists={}/lists", prefix.display()));
+            apt.arg(format!("-oDir::Cache={}", prefix.display()));
+            apt
+        };
+        attempt(apt().arg("update"))?;
+        attempt(apt().args(["download", "prometheus"]))?;
+        // Only newer distributions have promtool in a package of its own.
+        let _ = run(apt().args(["download", "promtool"]));
+        for entry in std::fs::read_dir(prefix).ok()?.flatten() {
+            if entry.path().extension().is_some_and(|ending| ending == "deb") {
+                attempt(Command::new("dpkg-deb").arg("--extract").arg(entry.path()).arg(prefix))?;
+            }
+        }
+        Some(())
+    })?;
+    Some(prefix.join("usr/bin"))
+}
+
+fn prometheus_from_release() -> Option<PathBuf> {
+    let release = format!("prometheus-{PROMETHEUS}.{}", platform());
+    let url = format!("https://github.com/prometheus/prometheus/releases/download/v{PROMETHEUS}/{release}.tar.gz");
+    Some(install_once(&release, |prefix| download_and_unpack(&url, prefix))?.join(&release))
+}
+
+/// The folder with `prometheus` and `promtool`. conda-forge's package has no `promtool`.
+fn prometheus() -> Option<&'static Path> {
+    static FOLDER: OnceLock<Option<PathBuf>> = OnceLock::new();
+    FOLDER.get_or_init(|| prometheus_from_apt().or_else(prometheus_from_release)).as_deref()
 }
 
 fn assets() -> &'static Path {
@@ -85,13 +137,16 @@ fn assets() -> &'static Path {
         let (server, client) = (format!("kubernetes-server={KUBERNETES}"), format!("kubernetes-client={KUBERNETES}"));
         let given = std::env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from);
         given
-            .or_else(|| from_conda(&format!("kubernetes-{KUBERNETES}"), &[&server, &client, "etcd", "kubernetes-helm", "prometheus"]))
+            .or_else(|| from_conda(&format!("kubernetes-{KUBERNETES}"), &[&server, &client, "etcd", "kubernetes-helm"]))
             .or_else(from_envtest)
             .expect("could not install etcd, kube-apiserver and kubectl: install micromamba, or set KUBEBUILDER_ASSETS to their folder")
     })
 }
 
 pub fn find(name: &str) -> Option<PathBuf> {
+    if ["prometheus", "promtool"].contains(&name) {
+        return on_path(name).or_else(|| Some(prometheus()?.join(name)));
+    }
     Some(assets().join(name)).filter(|file| file.is_file()).or_else(|| on_path(name))
 }
 
