@@ -100,7 +100,7 @@ spec:
                 nullable: true
                 properties:
                   fairShareThresholdPercent:
-                    description: The part of its fair share below which a quota starves. 50 at a root.
+                    description: The part of its fair share below which it starves. 50 by default; 30 on a quota.
                     format: int32
                     maximum: 100.0
                     minimum: 0.0
@@ -108,22 +108,24 @@ spec:
                     type: integer
                   fairShareTimeoutSeconds:
                     description: >-
-                      How long a quota waits below the threshold of its fair share before it is
-                      starved. 300 at a root.
+                      How long a request waits below the threshold of its fair share before it is
+                      starved. 300 by default; 10 on a quota.
                     format: int32
                     minimum: 0.0
                     nullable: true
                     type: integer
                   guaranteeTimeoutSeconds:
-                    description: How long a quota waits below its guarantee before it is starved. 30 at a root.
+                    description: >-
+                      How long a request waits for what `Guarantee` serves before it is starved. 30
+                      by default.
                     format: int32
                     minimum: 0.0
                     nullable: true
                     type: integer
                   maxPerRoundPercent:
                     description: >-
-                      The most of the pool to evict every 5 s, beyond what one waiting pod needs. 10
-                      at a root.
+                      The most of the capacity to evict every 5 s, beyond what one waiting pod needs.
+                      10 by default.
                     format: int32
                     maximum: 100.0
                     minimum: 0.0
@@ -131,8 +133,8 @@ spec:
                     type: integer
                   policy:
                     description: |-
-                      `Guarantee` restores guarantees. `FairShare` restores fair shares too, also between the applications of a Fair
-                      quota. `Never` at a root that does not set it.
+                      In a pool, `Guarantee` restores guarantees, and `FairShare` fair shares too, also within its Fair quotas. On a
+                      quota, `Guarantee` serves a higher priority and `minimumPercent`, and `FairShare` shares too. `Never` by default.
                     enum:
                     - Never
                     - Guarantee

@@ -142,8 +142,8 @@ spec:
               maxDriverPercent:
                 default: 50
                 description: |-
-                  The most that drivers may take: of the fair share in a pool, or else of the smallest `hard` on the path.
-                  The first driver may always start.
+                  The most that drivers may take of what the quota could have now, which is at least its fair share. The first
+                  driver may always start, and one without executors does not count.
                 format: int32
                 maximum: 100.0
                 minimum: 0.0
@@ -162,8 +162,10 @@ spec:
                 - Enforce
                 type: string
               ordering:
-                default: FIFO
-                description: "`FIFO`: by the driver's priority, then age; older applications grow first. `Fair`: lowest dominant share first."
+                default: Fair
+                description: |-
+                  Among applications of one priority. `Fair`: the user with the lowest dominant share ÷ weight, then that user's
+                  lowest application. `FIFO`: by age; older applications grow first.
                 enum:
                 - FIFO
                 - Fair
@@ -184,12 +186,70 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     description: The ceiling for all of one user's applications.
                     type: object
+                  label:
+                    description: |-
+                      Takes the user from this label of the SparkApplication, its driver or its first executor. Without the label,
+                      the user is whoever submitted it.
+                    maxLength: 317
+                    nullable: true
+                    pattern: >-
+                      ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                    type: string
                   maxRunningApps:
                     description: The most applications that one user runs at once.
                     format: int32
                     minimum: 0.0
                     nullable: true
                     type: integer
+                  minimumPercent:
+                    description: >-
+                      While others wait, a user gets the larger of an equal part and this percentage,
+                      both times their weight.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  overrides:
+                    description: Other terms for some users. What an entry leaves out is as for any user.
+                    items:
+                      properties:
+                        hard:
+                          additionalProperties:
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: >-
+                            Replaces `perUser.hard` in the resources that it names. A weight does not
+                            multiply it.
+                          type: object
+                        maxRunningApps:
+                          description: Replaces `perUser.maxRunningApps`.
+                          format: int32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        user:
+                          description: As `kubectl sparkquota top --by user` shows it.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        weight:
+                          description: >-
+                            Their part of the quota, relative to other users' 1. With 0 they get only what
+                            nobody else waits for.
+                          format: double
+                          maximum: 1000000.0
+                          minimum: 0.0
+                          nullable: true
+                          type: number
+                      required:
+                      - user
+                      type: object
+                    maxItems: 200
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - user
+                    x-kubernetes-list-type: map
                 type: object
               pool:
                 description: "The SparkQuotaPool whose capacity this quota shares. Needs `mode: Enforce`."
@@ -197,6 +257,56 @@ spec:
                 minLength: 1
                 nullable: true
                 type: string
+              preemption:
+                description: |-
+                  When executors are evicted for this quota's own users and applications. It needs no pool. A field that is not set
+                  is inherited from the pool, if a pool sets it.
+                nullable: true
+                properties:
+                  fairShareThresholdPercent:
+                    description: The part of its fair share below which it starves. 50 by default; 30 on a quota.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  fairShareTimeoutSeconds:
+                    description: >-
+                      How long a request waits below the threshold of its fair share before it is
+                      starved. 300 by default; 10 on a quota.
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  guaranteeTimeoutSeconds:
+                    description: >-
+                      How long a request waits for what `Guarantee` serves before it is starved. 30
+                      by default.
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  maxPerRoundPercent:
+                    description: >-
+                      The most of the capacity to evict every 5 s, beyond what one waiting pod needs.
+                      10 by default.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  policy:
+                    description: |-
+                      In a pool, `Guarantee` restores guarantees, and `FairShare` fair shares too, also within its Fair quotas. On a
+                      quota, `Guarantee` serves a higher priority and `minimumPercent`, and `FairShare` shares too. `Never` by default.
+                    enum:
+                    - Never
+                    - Guarantee
+                    - FairShare
+                    - null
+                    nullable: true
+                    type: string
+                type: object
               selector:
                 description: |-
                   Which applications are charged here, by the labels of their SparkApplication, driver or first executor.
@@ -297,6 +407,35 @@ spec:
                   type: string
                 description: What still fits under every ceiling on the path.
                 type: object
+              claims:
+                description: >-
+                  The held pods that go before those with a lower share. Other replicas and the
+                  CLI take them from here.
+                items:
+                  properties:
+                    podUid:
+                      description: Of the held pod.
+                      type: string
+                    pods:
+                      description: How many of its application's held pods the claim covers.
+                      format: int64
+                      type: integer
+                    preempting:
+                      description: >-
+                        True if executors are being evicted for it; false if it has its claim for
+                        having waited.
+                      type: boolean
+                    since:
+                      description: When it got the claim.
+                      format: date-time
+                      type: string
+                  required:
+                  - podUid
+                  - pods
+                  - preempting
+                  - since
+                  type: object
+                type: array
               conditions:
                 description: |-
                   `Ready`, `NearLimit`, `Exceeded`, `Enforcing`, `Starved` and `BudgetSpent`; and, only while they are true,
@@ -420,6 +559,23 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              passedOver:
+                description: >-
+                  The oldest application that waits to start, if younger requests have been
+                  served before it.
+                nullable: true
+                properties:
+                  podUid:
+                    description: Of its held pod.
+                    type: string
+                  since:
+                    description: When it was first passed.
+                    format: date-time
+                    type: string
+                required:
+                - podUid
+                - since
+                type: object
               recurring:
                 additionalProperties:
                   type: string
@@ -435,7 +591,7 @@ spec:
                 nullable: true
                 properties:
                   appShare:
-                    description: One of its applications, below the threshold of an equal part of a Fair quota.
+                    description: One of its own applications, for which executors of another are being evicted.
                     format: date-time
                     nullable: true
                     type: string
@@ -696,7 +852,7 @@ spec:
                 nullable: true
                 properties:
                   fairShareThresholdPercent:
-                    description: The part of its fair share below which a quota starves. 50 at a root.
+                    description: The part of its fair share below which it starves. 50 by default; 30 on a quota.
                     format: int32
                     maximum: 100.0
                     minimum: 0.0
@@ -704,22 +860,24 @@ spec:
                     type: integer
                   fairShareTimeoutSeconds:
                     description: >-
-                      How long a quota waits below the threshold of its fair share before it is
-                      starved. 300 at a root.
+                      How long a request waits below the threshold of its fair share before it is
+                      starved. 300 by default; 10 on a quota.
                     format: int32
                     minimum: 0.0
                     nullable: true
                     type: integer
                   guaranteeTimeoutSeconds:
-                    description: How long a quota waits below its guarantee before it is starved. 30 at a root.
+                    description: >-
+                      How long a request waits for what `Guarantee` serves before it is starved. 30
+                      by default.
                     format: int32
                     minimum: 0.0
                     nullable: true
                     type: integer
                   maxPerRoundPercent:
                     description: >-
-                      The most of the pool to evict every 5 s, beyond what one waiting pod needs. 10
-                      at a root.
+                      The most of the capacity to evict every 5 s, beyond what one waiting pod needs.
+                      10 by default.
                     format: int32
                     maximum: 100.0
                     minimum: 0.0
@@ -727,8 +885,8 @@ spec:
                     type: integer
                   policy:
                     description: |-
-                      `Guarantee` restores guarantees. `FairShare` restores fair shares too, also between the applications of a Fair
-                      quota. `Never` at a root that does not set it.
+                      In a pool, `Guarantee` restores guarantees, and `FairShare` fair shares too, also within its Fair quotas. On a
+                      quota, `Guarantee` serves a higher priority and `minimumPercent`, and `FairShare` shares too. `Never` by default.
                     enum:
                     - Never
                     - Guarantee
@@ -1174,17 +1332,21 @@ spec:
   - {name: spec-changed, expression: "has(object.spec) && (oldObject == null || dyn(oldObject).?spec != dyn(object).?spec)"}
   variables:
   - {name: spec, expression: "dyn(object.spec)"}
+  # Each is a field's name, and its amounts.
   - name: lists
     expression: >-
-      {'spec.hard': variables.spec.?hard.orValue({}), 'spec.guaranteed': variables.spec.?guaranteed.orValue({}),
-       'spec.perApp': variables.spec.?perApp.orValue({}), 'spec.perUser.hard': variables.spec.?perUser.?hard.orValue({}),
-       'spec.budget.hours': variables.spec.?budget.?hours.orValue({})}
+      [[dyn('spec.hard'), dyn(variables.spec.?hard.orValue({}))], [dyn('spec.guaranteed'), dyn(variables.spec.?guaranteed.orValue({}))],
+       [dyn('spec.perApp'), dyn(variables.spec.?perApp.orValue({}))], [dyn('spec.perUser.hard'), dyn(variables.spec.?perUser.?hard.orValue({}))],
+       [dyn('spec.budget.hours'), dyn(variables.spec.?budget.?hours.orValue({}))]]
+      + variables.spec.?perUser.?overrides.orValue([]).map(entry,
+          [dyn('spec.perUser.overrides[' + entry.user + '].hard'), dyn(entry.?hard.orValue({}))])
   - name: entries
     expression: >-
-      variables.lists.map(field, variables.lists[field].map(key, {
-        'field': string(field), 'key': string(key),
+      variables.lists.map(list, list[1].map(key, {
+        'field': string(list[0]), 'key': string(key),
+        'twice': string(string(key).startsWith('requests.') && string(key).substring(9) in list[1]),
         'name': string(key).startsWith('requests.') ? string(key).substring(9) : string(key),
-        'text': type(variables.lists[field][key]) in [dyn(int), dyn(double), dyn(string)] ? string(variables.lists[field][key]).trim() : ''}))
+        'text': type(list[1][key]) in [dyn(int), dyn(double), dyn(string)] ? string(list[1][key]).trim() : ''}))
   - name: meant
     expression: >-
       {'cpu': 'cpu', 'cpus': 'cpu', 'core': 'cpu', 'cores': 'cpu', 'vcores': 'cpu', 'memory': 'memory', 'mem': 'memory',
@@ -1200,7 +1362,7 @@ spec:
           ? e.field + ': "' + e.key + '" is not a resource of pods; ' + (e.name.lowerAscii() in variables.meant
               ? 'write ' + variables.meant[e.name.lowerAscii()]
               : 'use cpu, memory, pods, ephemeral-storage, hugepages-* or a device such as nvidia.com/gpu')
-        : e.key != e.name && e.name in variables.lists[e.field]
+        : e.twice == 'true'
           ? e.field + ': "' + e.key + '" means the same as ' + e.name + '; keep one'
         : !isQuantity(e.text) || !e.text.matches('^[-+]?[.]?[0-9]')
           ? e.field + '.' + e.key + ': "' + e.text + '" is not a Kubernetes quantity'
@@ -1275,7 +1437,7 @@ spec:
           == oldObject.spec.?schedulingGates.orValue([]).map(g, g.name).filter(name, name != 'sparkquota.io/admission')
         && object.metadata.?labels == oldObject.metadata.?labels
         && [object, oldObject].all(pod, pod.metadata.?annotations.orValue({}).all(key,
-          key in ['sparkquota.io/quota', 'sparkquota.io/floor', 'sparkquota.io/released'] || object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]))
+          key in ['sparkquota.io/quota', 'sparkquota.io/floor', 'sparkquota.io/released', 'sparkquota.io/order'] || object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]))
         && object.metadata.?finalizers == oldObject.metadata.?finalizers
         && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
         && object.spec.containers.map(c, c.image) == oldObject.spec.containers.map(c, c.image)
@@ -1303,9 +1465,9 @@ spec:
     reason: Forbidden
   - expression: >-
       !variables.tenant
-      || (['sparkquota.io/quota', 'sparkquota.io/floor', 'sparkquota.io/released'] + ['sparkquota.io/user']).all(key, variables.notes[?key] == variables.oldNotes[?key])
+      || (['sparkquota.io/quota', 'sparkquota.io/floor', 'sparkquota.io/released', 'sparkquota.io/order'] + ['sparkquota.io/user']).all(key, variables.notes[?key] == variables.oldNotes[?key])
       || variables.admin
-    message: The annotations sparkquota.io/quota, floor, released and user cannot be changed.
+    message: The annotations sparkquota.io/quota, floor, released, order and user cannot be changed.
     reason: Forbidden
   - expression: >-
       !variables.tenant
@@ -1321,8 +1483,12 @@ spec:
       || variables.labels[?'spark-role'].orValue('') != 'executor' || variables.admin
     message: An executor is charged with the pod that owns it, and cannot be given to another.
     reason: Forbidden
-  - expression: "!variables.tenant || !variables.held || variables.labels == variables.oldLabels || variables.admin"
-    message: The labels of a held pod choose its SparkQuota, and cannot be changed.
+  - expression: >-
+      !variables.tenant || !variables.held
+      || namespaceObject.metadata.?annotations[?'sparkquota.io/quota-labels'].orValue('').split(',')
+        .all(key, variables.labels[?key] == variables.oldLabels[?key])
+      || variables.admin
+    message: The labels of a held pod that choose its SparkQuota or its user cannot be changed.
     reason: Forbidden
   - expression: "!variables.operator"
     message: SparkQuota may only lift its own gate and write its own stamps.
@@ -1396,19 +1562,19 @@ spec:
   - expression: >-
       variables.operator
       || (variables.labels[?'sparkquota.io/enforce'] == variables.oldLabels[?'sparkquota.io/enforce']
-        && variables.notes[?'sparkquota.io/enforced-since'] == variables.oldNotes[?'sparkquota.io/enforced-since'])
+        && ['sparkquota.io/enforced-since', 'sparkquota.io/quota-labels'].all(key, variables.notes[?key] == variables.oldNotes[?key]))
       || authorizer.group('sparkquota.io').resource('sparkquotas').namespace(object.metadata.name).check('release').allowed()
-    message: The label sparkquota.io/enforce and its annotation follow the namespace's SparkQuotas, and cannot be changed.
+    message: The label sparkquota.io/enforce and its annotations follow the namespace's SparkQuotas, and cannot be changed.
     reason: Forbidden
   - expression: >-
       !variables.operator || (
         (variables.labels.map(key, key) + variables.oldLabels.map(key, key))
           .all(key, key == 'sparkquota.io/enforce' || variables.labels[?key] == variables.oldLabels[?key])
         && (variables.notes.map(key, key) + variables.oldNotes.map(key, key))
-          .all(key, key == 'sparkquota.io/enforced-since' || variables.notes[?key] == variables.oldNotes[?key])
+          .all(key, key in ['sparkquota.io/enforced-since', 'sparkquota.io/quota-labels'] || variables.notes[?key] == variables.oldNotes[?key])
         && object.metadata.?finalizers == oldObject.metadata.?finalizers
         && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences)
-    message: SparkQuota may only change its own label and annotation.
+    message: SparkQuota may only change its own label and annotations.
     reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -17,9 +17,10 @@ use sparkquota_footprint::launcher::{KINDS, Object, kubeflow, submit};
 use sparkquota_footprint::pod::Pod;
 use sparkquota_footprint::spark::Submission;
 use sparkquota_footprint::{BadValue, PodFacts, Resource, Resources, Role, Shape, Uid, quantity};
-use sparkquota_ledger::{Change, Ledger, QuotaKey};
+use sparkquota_ledger::{Change, Ledger, Policy, QuotaKey};
 use sparkquota_reconciler::protobuf::{self, Reader};
 use sparkquota_reconciler::{PoolObject, QuotaObject};
+use sparkquota_simulator::{describe, job_file, replay};
 
 /// Panics if a rule is broken. Returns whether the input was valid, and so got past the parser's first checks.
 pub fn check(input: &[u8]) -> bool {
@@ -32,6 +33,7 @@ pub fn check(input: &[u8]) -> bool {
         (b"quantity\n", Ok(text)) => amount(text),
         (b"stamp\n", Ok(text)) => stamp(text),
         (b"submit\n", Ok(text)) => arguments(text),
+        (b"jobs\n", Ok(text)) => jobs(text),
         (b"objects\n", Ok(text)) => objects(text),
         _ => None,
     };
@@ -97,7 +99,7 @@ fn arguments(text: &str) -> Option<()> {
 }
 
 fn manifests(bytes: &[u8]) -> Option<()> {
-    let file = manifests::File::of("input", bytes).ok()?;
+    let file = manifests::File::of("input", bytes, manifests::LARGEST_MANIFESTS).ok()?;
     let mut outcome = None;
     for manifest in file.manifests().ok()? {
         let submission = (manifest.kind.read)(&manifest.object).and_then(|reading| reading.submission);
@@ -105,6 +107,17 @@ fn manifests(bytes: &[u8]) -> Option<()> {
         outcome = outcome.or(sized(submission));
     }
     outcome
+}
+
+/// A job file, replayed if that takes no time.
+fn jobs(text: &str) -> Option<()> {
+    let rows = job_file::read(text).ok()?.rows;
+    assert!(rows.iter().all(|row| is_sound(&row.driver) && is_sound(&row.executor)));
+    if rows.iter().map(|row| row.executors).sum::<u32>() < 200 {
+        let quota = describe::quota("etl").cpu(8).enforcing().policy(Policy::FairShare);
+        assert_eq!(replay::replay(vec![quota], &rows, |_| {}).ok()?.total.jobs, rows.len());
+    }
+    Some(())
 }
 
 /// A pool, a quota and an application, one a line, and two drivers of that size.
@@ -131,12 +144,15 @@ fn objects(text: &str) -> Option<()> {
             version: id.into(),
             phase: sparkquota_footprint::Phase::Live,
             held: true,
+            version_is_stamped: false,
+            has_other_gate: false,
             shape: Shape { role, size, ..Shape::default() },
         })));
     }
     let mut ledger = play(&key, changes);
     ledger.foresee(&declared);
-    ledger.resume(&key, quota.record.meter, Default::default());
+    ledger.resume(&key, quota.record.meter, quota.record.queue);
+    ledger.act();
     ledger.quota_report(&key, None);
     declared.footprint.ok().map(drop)
 }
@@ -149,6 +165,7 @@ fn play(key: &QuotaKey, changes: impl IntoIterator<Item = Change>) -> Ledger {
     for elapsed in [0, 400_000, 86_400_000] {
         ledger.settle(START + elapsed);
         ledger.act();
+        ledger.check_invariants();
         let totals = ledger.quota_report(key, Some(0)).expect("the quota was applied").level.totals;
         assert!([totals.used, totals.reserved, totals.waiting].iter().all(is_sound));
     }

@@ -77,19 +77,19 @@ pub struct CapacityFrom {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Preemption {
-    /// `Guarantee` restores guarantees. `FairShare` restores fair shares too, also between the applications of a Fair
-    /// quota. `Never` at a root that does not set it.
+    /// In a pool, `Guarantee` restores guarantees, and `FairShare` fair shares too, also within its Fair quotas. On a
+    /// quota, `Guarantee` serves a higher priority and `minimumPercent`, and `FairShare` shares too. `Never` by default.
     pub policy: Option<Policy>,
-    /// How long a quota waits below its guarantee before it is starved. 30 at a root.
+    /// How long a request waits for what `Guarantee` serves before it is starved. 30 by default.
     #[schemars(range(min = 0))]
     pub guarantee_timeout_seconds: Option<i32>,
-    /// How long a quota waits below the threshold of its fair share before it is starved. 300 at a root.
+    /// How long a request waits below the threshold of its fair share before it is starved. 300 by default; 10 on a quota.
     #[schemars(range(min = 0))]
     pub fair_share_timeout_seconds: Option<i32>,
-    /// The part of its fair share below which a quota starves. 50 at a root.
+    /// The part of its fair share below which it starves. 50 by default; 30 on a quota.
     #[schemars(range(min = 0, max = 100))]
     pub fair_share_threshold_percent: Option<i32>,
-    /// The most of the pool to evict every 5 s, beyond what one waiting pod needs. 10 at a root.
+    /// The most of the capacity to evict every 5 s, beyond what one waiting pod needs. 10 by default.
     #[schemars(range(min = 0, max = 100))]
     pub max_per_round_percent: Option<i32>,
 }

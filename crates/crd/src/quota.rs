@@ -3,7 +3,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Amounts, SparkQuotaStatus};
+use crate::{Amounts, Preemption, SparkQuotaStatus};
 
 /// Limits for the Spark applications of one namespace.
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -48,12 +48,13 @@ pub struct SparkQuotaSpec {
 
     /// `Reject` refuses the creation of a SparkApplication that would have to wait.
     pub when_full: WhenFull,
-    /// `FIFO`: by the driver's priority, then age; older applications grow first. `Fair`: lowest dominant share first.
+    /// Among applications of one priority. `Fair`: the user with the lowest dominant share ÷ weight, then that user's
+    /// lowest application. `FIFO`: by age; older applications grow first.
     pub ordering: Ordering,
     /// `Elastic` starts an application on its minimum executors and lets it grow. `Gang` waits for room for all.
     pub start: Start,
-    /// The most that drivers may take: of the fair share in a pool, or else of the smallest `hard` on the path.
-    /// The first driver may always start.
+    /// The most that drivers may take of what the quota could have now, which is at least its fair share. The first
+    /// driver may always start, and one without executors does not count.
     #[schemars(range(min = 0, max = 100))]
     pub max_driver_percent: i32,
     /// The most applications that run at once.
@@ -66,6 +67,10 @@ pub struct SparkQuotaSpec {
     /// Limits for each user.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub per_user: Option<PerUser>,
+    /// When executors are evicted for this quota's own users and applications. It needs no pool. A field that is not set
+    /// is inherited from the pool, if a pool sets it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preemption: Option<Preemption>,
 
     /// The SparkQuotaPool whose capacity this quota shares. Needs `mode: Enforce`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -92,12 +97,13 @@ impl Default for SparkQuotaSpec {
             selector: None,
             count_other_pods: false,
             when_full: WhenFull::Wait,
-            ordering: Ordering::Fifo,
+            ordering: Ordering::Fair,
             start: Start::Elastic,
             max_driver_percent: 50,
             max_running_apps: None,
             per_app: Amounts::new(),
             per_user: None,
+            preemption: None,
             pool: None,
             guaranteed: Amounts::new(),
             weight: 1.0,
@@ -139,6 +145,41 @@ pub struct PerUser {
     pub hard: Amounts,
     /// The most applications that one user runs at once.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub max_running_apps: Option<i32>,
+    /// Takes the user from this label of the SparkApplication, its driver or its first executor. Without the label,
+    /// the user is whoever submitted it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(
+        length(max = 317),
+        regex(pattern = r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$")
+    )]
+    pub label: Option<String>,
+    /// While others wait, a user gets the larger of an equal part and this percentage, both times their weight.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 100))]
+    pub minimum_percent: Option<i32>,
+    /// Other terms for some users. What an entry leaves out is as for any user.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 200), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["user"]))]
+    pub overrides: Vec<UserOverride>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct UserOverride {
+    /// As `kubectl sparkquota top --by user` shows it.
+    #[schemars(length(min = 1, max = 256))]
+    pub user: String,
+    /// Their part of the quota, relative to other users' 1. With 0 they get only what nobody else waits for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 1_000_000))]
+    pub weight: Option<f64>,
+    /// Replaces `perUser.hard` in the resources that it names. A weight does not multiply it.
+    #[serde(default, skip_serializing_if = "Amounts::is_empty")]
+    pub hard: Amounts,
+    /// Replaces `perUser.maxRunningApps`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub max_running_apps: Option<i32>,
 }

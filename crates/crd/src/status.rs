@@ -72,6 +72,12 @@ pub struct SparkQuotaStatus {
     /// Since when it has waited for something that it is entitled to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub starved_since: Option<StarvedSince>,
+    /// The held pods that go before those with a lower share. Other replicas and the CLI take them from here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub claims: Vec<Claim>,
+    /// The oldest application that waits to start, if younger requests have been served before it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub passed_over: Option<PassedOver>,
     /// Resource-hours of `used` in this budget period; without a budget, in this month in UTC.
     #[serde(default, skip_serializing_if = "Figures::is_empty")]
     pub consumed: Figures,
@@ -164,9 +170,31 @@ pub struct StarvedSince {
     /// Below the threshold of its fair share.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fair_share: Option<MicroTime>,
-    /// One of its applications, below the threshold of an equal part of a Fair quota.
+    /// One of its own applications, for which executors of another are being evicted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub app_share: Option<MicroTime>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Claim {
+    /// Of the held pod.
+    pub pod_uid: String,
+    /// True if executors are being evicted for it; false if it has its claim for having waited.
+    pub preempting: bool,
+    /// When it got the claim.
+    pub since: MicroTime,
+    /// How many of its application's held pods the claim covers.
+    pub pods: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PassedOver {
+    /// Of its held pod.
+    pub pod_uid: String,
+    /// When it was first passed.
+    pub since: MicroTime,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

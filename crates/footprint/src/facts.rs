@@ -67,6 +67,8 @@ pub struct Shape {
     pub size: Resources,
     pub labels: Labels,
     pub priority: i32,
+    /// An executor's resource profile. A stage runs only on executors of its own.
+    pub profile: u32,
     pub user: Option<Box<str>>,
     pub min_executors: Option<Result<u32, Box<BadValue>>>,
     pub stamp: Option<Stamp>,
@@ -92,8 +94,12 @@ pub struct PodFacts {
     pub released: Option<i64>,
     /// The resource version: orders pods that were created within one second.
     pub version: u64,
+    /// It is the version from before the pod's release, which later updates do not move.
+    pub version_is_stamped: bool,
     pub phase: Phase,
     pub held: bool,
+    /// Another system holds it too, or instead.
+    pub has_other_gate: bool,
     pub shape: Shape,
 }
 
@@ -121,6 +127,8 @@ impl PodFacts {
             quota: object_name(quota),
             floor: annotation(marks::FLOOR).and_then(Resources::from_list).map(Box::new),
         });
+        let order = stamp.as_ref().and_then(|_| annotation(marks::ORDER)?.parse().ok());
+        let profile = Entry::find(&meta.labels, marks::SPARK_PROFILE).and_then(|id| id.parse().ok());
         let uid = text(&meta.uid);
         Ok(Self {
             namespace: meta.namespace.clone(),
@@ -129,14 +137,17 @@ impl PodFacts {
             app: launcher::app_of(&labels, &meta.name),
             created: meta.creation_timestamp.seconds,
             released: stamp.as_ref().and_then(|_| annotation(marks::RELEASED)?.parse().ok()),
-            version: meta.resource_version.parse().unwrap_or_default(),
+            version: order.unwrap_or_else(|| meta.resource_version.parse().unwrap_or_default()),
+            version_is_stamped: order.is_some(),
             phase: phase(pod),
             held,
+            has_other_gate: pod.spec.scheduling_gates.iter().any(|gate| gate.name != marks::GATE),
             shape: Shape {
                 role,
                 size: pod.spec.requests(&pod.status)?,
                 labels,
                 priority: pod.spec.priority,
+                profile: profile.unwrap_or(0),
                 user: annotation(marks::USER).map(user_name),
                 min_executors: annotation(marks::MIN_EXECUTORS).map(|text| min_executors(text).map_err(Box::new)),
                 stamp,

@@ -9,6 +9,8 @@ pub const QUOTA: &str = "sparkquota.io/quota";
 pub const FLOOR: &str = "sparkquota.io/floor";
 /// Stamped on a pod at its release: when, in seconds since 1970.
 pub const RELEASED: &str = "sparkquota.io/released";
+/// Stamped on a driver at its release: its place among the applications that were created in the same second.
+pub const ORDER: &str = "sparkquota.io/order";
 
 /// Set at admission: who submitted the application.
 pub const USER: &str = "sparkquota.io/user";
@@ -19,9 +21,12 @@ pub const MIN_EXECUTORS: &str = "sparkquota.io/min-executors";
 pub const ENFORCE_LABEL: &str = "sparkquota.io/enforce";
 /// On a namespace, beside the label: since when, in seconds since 1970.
 pub const ENFORCED_SINCE: &str = "sparkquota.io/enforced-since";
+/// On a namespace, beside the label: the keys of the labels that choose a quota or a user there, joined by commas.
+pub const QUOTA_LABELS: &str = "sparkquota.io/quota-labels";
 
 /// Spark's own labels.
 pub const SPARK_ROLE: &str = "spark-role";
 pub const SPARK_APP_SELECTOR: &str = "spark-app-selector";
 pub const SPARK_APP_NAME: &str = "spark-app-name";
 pub const SPARK_VERSION: &str = "spark-version";
+pub const SPARK_PROFILE: &str = "spark-exec-resourceprofile-id";

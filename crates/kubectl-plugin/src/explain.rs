@@ -43,6 +43,8 @@ fn remedies(wait: &Wait) -> Vec<String> {
             Reason::PerUser => {
                 format!("one of this user's applications ends, or spec.perUser.maxRunningApps of {level} is raised")
             }
+            Reason::OtherGate => "the system that owns its other gate lifts that".to_owned(),
+            Reason::Claimed => "those ahead of it have started".to_owned(),
             Reason::BudgetSpent => format!("the next period begins, or spec.budget.hours of {level} is raised"),
             _ => "the operator has dealt with it; if that takes over a minute, run `kubectl sparkquota doctor`"
                 .to_owned(),
@@ -52,14 +54,16 @@ fn remedies(wait: &Wait) -> Vec<String> {
     let raise = |field: &str| format!("{field}.{resource} of {level} is raised to {enough}");
     let comes_free = format!("{short} {resource} more comes free");
     let mut remedies = match wait.reason {
-        Reason::QuotaFull | Reason::PoolFull | Reason::ExecutorTooLarge => vec![comes_free, raise("spec.hard")],
-        Reason::NeverFits => {
+        Reason::QuotaFull | Reason::PoolFull => vec![comes_free, raise("spec.hard")],
+        Reason::NeverFits | Reason::ExecutorTooLarge => {
             vec![format!("the limit in {level} (hard, perApp or perUser, or a pool's) is raised to {enough}")]
         }
         Reason::PerApp => vec![raise("spec.perApp")],
         Reason::PerUser => {
             vec![format!("this user's other applications give up {short} {resource}"), raise("spec.perUser.hard")]
         }
+        Reason::UserShare => vec!["no other user waits, or this user has less than they do".to_owned()],
+        Reason::UsersAhead => vec!["one of those users' applications ends".to_owned()],
         Reason::DriverCap => {
             vec!["a running driver ends".to_owned(), format!("spec.maxDriverPercent of {level} is raised")]
         }
@@ -82,13 +86,12 @@ fn remedies(wait: &Wait) -> Vec<String> {
 pub async fn run(access: &Access, format: Format, name: &str) -> Result<()> {
     let cluster = access.connect().await?;
     let namespace = cluster.namespace.as_deref().unwrap_or_default();
-    let observer = cluster.observe().await?;
+    let mut observer = cluster.observe().await?;
     let view = &observer.view;
     let app = find(&cluster, namespace, view, name)?;
     add_neighbours(view);
-    let own = view.ledger().explain(namespace, &app.name);
 
-    // The operator knows more than one namespace shows: other teams' claims, and a bare driver's settings.
+    // The operator knows more than one namespace shows: other teams' claims, and settings that the caller may not read.
     let quotas = cluster.list(Source::Quotas, Some(namespace)).await.ok().flatten().unwrap_or_default();
     let quota = quotas.iter().find(|quota| app.quota.as_ref().is_some_and(|key| *key.name == quota.metadata.name));
     let status = quota.and_then(|quota| quota.status::<SparkQuotaStatus>().ok());
@@ -96,7 +99,12 @@ pub async fn run(access: &Access, format: Format, name: &str) -> Result<()> {
     let is_unique =
         view.ledger().apps().filter(|other| other.title == app.title && !other.totals.waiting.is_zero()).count() == 1;
     let has_held_pods = is_unique && !app.totals.waiting.is_zero();
-    let wait = told.filter(|_| has_held_pods).and_then(sparkquota_reconciler::read_wait).or(own);
+    let mut wait = told.filter(|_| has_held_pods).and_then(sparkquota_reconciler::read_wait);
+    if wait.is_none() {
+        observer.look_up().await;
+        wait = observer.view.ledger().explain(namespace, &app.name);
+    }
+    let view = &observer.view;
 
     let resource = wait.as_ref().and_then(|wait| Some(wait.lack.as_ref()?.resource.clone())).unwrap_or(Resource::Cpu);
     let holds_room =

@@ -3,6 +3,7 @@
 //! ```text
 //! top, explain, estimate   the operator's own ledger, fed from the cluster with the caller's rights
 //! tree, report, doctor     what the operator has stored in statuses
+//! simulate                 the same ledger, on files and a virtual clock
 //! ```
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
@@ -14,8 +15,10 @@ mod explain;
 mod manifests;
 mod neighbours;
 mod output;
+mod quota_file;
 mod release;
 mod report;
+mod simulate;
 mod spelling;
 mod top;
 mod tree;
@@ -30,7 +33,7 @@ use cluster::Access;
 use output::{Format, printable};
 
 const EXIT_CODES: &str = "Exit codes: 0 answered; 1 could not answer; 2 wrong arguments; \
-    3 found a problem (estimate: a job would fail or never start; doctor: something needs mending).";
+    3 found a problem (estimate, simulate: a job would fail or never start; doctor: something needs mending).";
 
 /// See and explain Apache Spark usage.
 #[derive(Parser)]
@@ -60,6 +63,8 @@ enum Command {
     Tree,
     /// Resource-hours in this period and the last
     Report,
+    /// How long the jobs in a file would wait under some quotas. Needs no cluster
+    Simulate(simulate::Arguments),
     /// Check the installation, and say how to mend it
     Doctor,
     /// Lift the gate from held pods, whatever their quota. For administrators in an emergency
@@ -78,6 +83,7 @@ async fn run(Arguments { command, access, output }: Arguments) -> Result<Fine> {
         Command::Explain { app } => explain::run(&access, output, &app).await?,
         Command::Tree => tree::run(&access, output).await?,
         Command::Report => report::run(&access, output).await?,
+        Command::Simulate(arguments) => return simulate::run(&access, output, &arguments),
         Command::Doctor => return doctor::run(&access, output).await,
         Command::Release(arguments) => release::run(&access, output, &arguments).await?,
         Command::Completion { shell } => {

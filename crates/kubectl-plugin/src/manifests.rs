@@ -1,4 +1,4 @@
-//! Finds the Spark applications in a file of manifests.
+//! Reads a file of manifests, and finds the Spark applications in it.
 
 use std::io::Read;
 
@@ -8,7 +8,8 @@ use serde_saphyr::Spanned;
 use sparkquota_footprint::BadValue;
 use sparkquota_footprint::launcher::{KINDS, Kind, Object};
 
-const LARGEST_FILE: u64 = 16 << 20;
+/// In bytes.
+pub const LARGEST_MANIFESTS: u64 = 16 << 20;
 const DEEPEST_NESTING: usize = 64;
 
 pub struct Manifest {
@@ -26,17 +27,21 @@ pub struct File {
 impl File {
     /// `-` is standard input.
     pub fn read(path: &str) -> Result<Self> {
+        Self::read_up_to(path, LARGEST_MANIFESTS)
+    }
+
+    pub fn read_up_to(path: &str, largest: u64) -> Result<Self> {
         match path {
-            "-" => Self::of("standard input", std::io::stdin()),
-            path => Self::of(path, std::fs::File::open(path).with_context(|| path.to_owned())?),
+            "-" => Self::of("standard input", std::io::stdin(), largest),
+            path => Self::of(path, std::fs::File::open(path).with_context(|| path.to_owned())?, largest),
         }
     }
 
-    pub fn of(name: &str, source: impl Read) -> Result<Self> {
+    pub fn of(name: &str, source: impl Read, largest: u64) -> Result<Self> {
         let mut bytes = Vec::new();
-        source.take(LARGEST_FILE + 1).read_to_end(&mut bytes).with_context(|| name.to_owned())?;
-        if bytes.len() as u64 > LARGEST_FILE {
-            bail!("{name}: larger than the limit of {} MiB", LARGEST_FILE >> 20);
+        source.take(largest + 1).read_to_end(&mut bytes).with_context(|| name.to_owned())?;
+        if bytes.len() as u64 > largest {
+            bail!("{name}: larger than the limit of {} MiB", largest >> 20);
         }
         let text = String::from_utf8(bytes).map_err(|error| {
             let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
@@ -49,8 +54,17 @@ impl File {
         self.text
     }
 
-    /// Other kinds are passed over, and lists are opened.
+    /// Other kinds are passed over.
     pub fn manifests(&self) -> Result<Vec<Manifest>> {
+        let mut found = Vec::new();
+        for (line, object) in self.objects()? {
+            found.extend(manifest(&object, line).with_context(|| format!("{}:{line}", self.name))?);
+        }
+        Ok(found)
+    }
+
+    /// Each Kubernetes object, with the line on which its document begins. Lists are opened.
+    pub fn objects(&self) -> Result<Vec<(usize, Value)>> {
         // The size limit bounds everything but nesting and aliases.
         let budget = serde_saphyr::budget! { max_depth: DEEPEST_NESTING, max_documents: usize::MAX, max_nodes: usize::MAX, max_events: usize::MAX };
         let options = serde_saphyr::options! { budget: budget, with_snippet: false };
@@ -86,9 +100,8 @@ impl File {
     }
 }
 
-fn collect(mut document: Value, line: usize, found: &mut Vec<Manifest>) -> Result<()> {
-    let text = |field: &str| document[field].as_str().unwrap_or_default().to_owned();
-    let (version, kind) = (text("apiVersion"), text("kind"));
+fn collect(mut document: Value, line: usize, found: &mut Vec<(usize, Value)>) -> Result<()> {
+    let kind = document["kind"].as_str().unwrap_or_default().to_owned();
     let items = match &mut document {
         Value::Null => return Ok(()),
         Value::Array(items) => Some(items),
@@ -96,23 +109,27 @@ fn collect(mut document: Value, line: usize, found: &mut Vec<Manifest>) -> Resul
         Value::Object(_) if !kind.is_empty() => None,
         _ => bail!("not a Kubernetes object: it has no kind"),
     };
-    if let Some(items) = items {
-        return items.drain(..).try_for_each(|item| collect(item, line, found));
-    }
-    let group = version.split('/').next().unwrap_or_default();
-    match KINDS.into_iter().find(|known| known.kind == kind && known.group == group) {
-        Some(kind) if !document["spec"].is_object() => bail!("this {} has no spec", kind.kind),
-        Some(kind) => found.push(Manifest {
-            kind,
-            object: serde_json::from_str(&document.to_string()).context("metadata")?,
-            line,
-        }),
-        None if KINDS.iter().any(|known| known.kind == kind) => {
-            bail!(
-                "apiVersion: {version:?} is of neither kubeflow's nor Apache's Spark operator, so this {kind} cannot be sized"
-            )
-        }
-        None => {}
+    match items {
+        Some(items) => items.drain(..).try_for_each(|item| collect(item, line, found))?,
+        None => found.push((line, document)),
     }
     Ok(())
+}
+
+pub fn decode(object: &Value) -> Result<Object> {
+    serde_json::from_str(&object.to_string()).context("metadata")
+}
+
+/// `None` for an object of another kind.
+fn manifest(object: &Value, line: usize) -> Result<Option<Manifest>> {
+    let [version, kind] = ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
+    let group = version.split('/').next().unwrap_or_default();
+    match KINDS.into_iter().find(|known| known.kind == kind && known.group == group) {
+        Some(kind) if !object["spec"].is_object() => bail!("this {} has no spec", kind.kind),
+        Some(kind) => Ok(Some(Manifest { kind, object: decode(object)?, line })),
+        None if KINDS.iter().any(|known| known.kind == kind) => bail!(
+            "apiVersion: {version:?} is of neither kubeflow's nor Apache's Spark operator, so this {kind} cannot be sized"
+        ),
+        None => Ok(None),
+    }
 }

@@ -31,6 +31,8 @@ pub fn add_neighbours(view: &View) {
             created: 0,
             released: None,
             version: 0,
+            version_is_stamped: false,
+            has_other_gate: false,
             phase: Phase::Live,
             held: false,
             shape: Shape { size, ..Shape::default() },
@@ -39,9 +41,9 @@ pub fn add_neighbours(view: &View) {
         ledger.apply(Change::Quota(key, Some(Box::new(rules))), view.now);
         ledger.apply(Change::Pod(Box::new(pod)), view.now);
     }
-    // What was spent is known only from statuses too.
+    // What was spent, and who has a claim, is known only from statuses too.
     for (key, quota) in &view.quotas {
-        ledger.resume(key, quota.record.meter.clone(), Default::default());
+        ledger.resume(key, quota.record.meter.clone(), quota.record.queue.clone());
     }
     ledger.settle(view.now);
 }

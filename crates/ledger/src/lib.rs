@@ -1,129 +1,179 @@
 //! Who gets what: accounts, shares, admission and preemption. No I/O and no clock.
 //!
 //! ```text
-//! pod ─► run ─► application ─► quota ─► pool ─► … ─► root
-//!                    │            └ a queue, with one request for each application that has a held pod
-//!                    └ assessed as an Account, which is added to the totals of each level on its path
+//! model ◄─ usage ◄─ fit ◄─ order ◄─ report ◄─ scheduler
+//!          │        │      │        │         └ what a leader decides; dropped with its term
+//!          │        │      │        └ figures and reasons
+//!          │        │      └ who goes next, and what room is kept
+//!          │        └ whether one request fits
+//!          └ what is so; the same on every replica
 //!
-//! apply(change, now)…  ─►  settle(now)  ─►  act()  ─►  effects, and the quotas whose report changed
+//! apply(change, now)…  ─►  settle(now)  ─►  take_lookups()  ─►  act(), on the leader  ─►  next_deadline()
 //! ```
 //!
-//! Everything but a few timers is derived from the changes applied, whatever their order.
+//! docs/scheduling.md has the rules.
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-mod account;
-mod admission;
-mod app;
-mod books;
-mod change;
-mod claims;
-mod effects;
-mod intake;
-mod matching;
-mod meter;
-mod pods;
-mod preemption;
-mod queue;
+mod deadlines;
+mod fit;
+mod model;
+mod order;
 mod report;
-mod rules;
-mod shares;
-mod tree;
-mod waiting;
+mod scheduler;
+mod usage;
 
-use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use slab::Slab;
 use sparkquota_footprint::Uid;
+use sparkquota_footprint::launcher::{AppName, Declared};
 
-pub use account::Totals;
-pub use change::{Change, Effect, Notice, PodRef, PodSet, RunRef, Subject};
-pub use meter::{Calendar, HOUR, Meter, Period, Span};
-pub use preemption::Starvation;
-pub use report::{AppReport, LevelReport, QuotaReport};
-pub use rules::{Budget, PerUser, Policy, PoolRules, Preemption, QuotaKey, QuotaRules, Sharing, WEIGHT_ONE};
-pub use tree::{MAX_DEPTH, Problem};
-pub use waiting::{Lack, Outlook, Reason, Wait};
+pub use model::{
+    Answer, Budget, Calendar, Change, Claim, Effect, Eviction, Ground, Lack, Lookup, MAX_CLAIMS, Millis, Notice,
+    Ordering, Outcome, PassedOver, PerUser, Period, PodRef, PodSet, Policy, PoolRules, Preemption, PreemptionRules,
+    Question, QueueState, QuotaKey, QuotaRules, Reason, Release, RunKey, RunRef, Sharing, Starvation, Subject, Totals,
+    UserOverride, WEIGHT_ONE,
+};
+use model::{PodKey, earliest};
+pub use report::{AppReport, LevelReport, Outlook, QuotaReport, Wait};
+use scheduler::Scheduler;
+use usage::Usage;
+pub use usage::{HOUR, MAX_DEPTH, Meter, Problem, Span};
 
-/// Milliseconds since 1970.
-pub type Millis = i64;
-
-/// How often claims, starvation, budgets and waiting applications are looked at.
-const REVIEW_EVERY: Millis = 1000;
-
-type AppId = usize;
-type QuotaId = usize;
+/// The most lookups handed out in one call.
+const LOOKUPS_PER_CALL: usize = 500;
 
 #[derive(Default)]
 pub struct Ledger {
-    now: Millis,
-    pods: pods::Pods,
-    apps: Slab<app::App>,
-    quotas: Slab<queue::Quota>,
-    namespaces: HashMap<Arc<str>, books::Namespace>,
-    tree: tree::Tree,
-    /// Quotas in which a request may have come to fit.
-    unsettled: BTreeSet<QuotaId>,
-    /// Quotas whose own figures changed since [`Ledger::take_changed`].
-    changed: BTreeSet<QuotaId>,
-    /// Applications with a question for the cluster, or with pods that no quota holds.
-    errands: BTreeSet<AppId>,
-    /// When to try again after the API server refused a release.
-    retries: BTreeSet<(Millis, AppId)>,
-    /// Until when not to try evicting a pod again.
-    spared: HashMap<Uid, Millis>,
-    next_review: Millis,
-    next_budget_review: Millis,
-    next_round: Millis,
-    effects: Vec<Effect>,
+    usage: Usage,
+    /// While this process leads.
+    scheduler: Option<Scheduler>,
 }
 
 impl Ledger {
     pub fn apply(&mut self, change: Change, now: Millis) {
-        self.now = self.now.max(now);
-        match change {
-            Change::Pod(facts) => self.put_pod(*facts),
-            Change::PodGone(set, uid) => self.remove_pod(pods::PodKey { set, uid }),
-            Change::Relisting(set) => self.pods.mark_unseen(set),
-            Change::Relisted(set) => self.remove_unseen(set),
-            Change::Declared(declared) => self.put_declared(*declared),
-            Change::DeclaredGone(namespace, app) => self.remove_declared(&namespace, &app),
-            Change::Quota(key, rules) => self.put_quota(key, rules.map(|rules| *rules)),
-            Change::Pool(name, rules) => self.tree.put_pool(name, rules),
-            Change::Settings(run, footprint) => self.edit_run(&run, |run| run.settings.answer(footprint)),
-            Change::Owner(run, alive) => self.edit_run(&run, |run| run.owner_alive.answer(alive)),
-            Change::ReleaseRefused(uid) => self.refuse_release(uid),
-            Change::EvictionRefused(uid) => self.refuse_eviction(uid),
-        }
+        self.usage.apply(change, now);
     }
 
-    /// Brings the figures up to date after a batch of changes, or because time has passed.
+    /// Brings the figures up to date after a batch of changes, or because time has passed. Call it before any report.
     pub fn settle(&mut self, now: Millis) {
-        self.now = self.now.max(now);
-        self.expire_pods();
-        self.retry_refused();
-        if self.tree.relink() {
-            self.rerank();
-        }
-        self.update_shares();
-        if self.now >= self.next_budget_review {
-            self.next_budget_review = self.now + REVIEW_EVERY;
-            self.review_budgets();
+        self.usage.settle(now);
+    }
+
+    fn settled(&mut self) -> &mut Usage {
+        self.usage.settle(self.usage.now());
+        &mut self.usage
+    }
+
+    /// The questions that are due. A standby asks them too, so that it knows what the leader does.
+    pub fn take_lookups(&mut self) -> Vec<Lookup> {
+        self.settled().take_lookups(LOOKUPS_PER_CALL)
+    }
+
+    /// Decides. Only a leader whose view is complete may call this: each release is charged here. One call does a
+    /// bounded amount of work; if more is left, [`Ledger::next_deadline`] is now.
+    pub fn act(&mut self) -> Vec<Effect> {
+        self.settled();
+        self.scheduler.get_or_insert_with(|| Scheduler::new(&mut self.usage)).run(&mut self.usage)
+    }
+
+    /// Each release and eviction must get an outcome, and so must each [`Effect::Verify`].
+    pub fn finish_write(&mut self, pod: Uid, outcome: Outcome) {
+        if let Some(scheduler) = &mut self.scheduler {
+            scheduler.finish_write(&mut self.usage, PodKey::spark(pod), outcome);
         }
     }
 
-    /// Decides, on a settled ledger. Only a leader whose view is complete may call this: each release is charged here.
-    pub fn act(&mut self) -> Vec<Effect> {
-        self.run_errands();
-        self.admit();
-        if self.now >= self.next_review {
-            self.next_review = self.now + REVIEW_EVERY;
-            self.review_starvation();
-            self.review_claims();
-            self.admit();
-            self.announce_waits();
+    /// When the ledger next has something to do, if no change comes first.
+    pub fn next_deadline(&self) -> Option<Millis> {
+        let deciding = self.scheduler.as_ref().and_then(|scheduler| scheduler.next_deadline(self.usage.now()));
+        earliest(self.usage.next_deadline(), deciding)
+    }
+
+    /// Drops all that this process decided as the leader. [`Ledger::resume`] must follow for each quota.
+    pub fn stand_down(&mut self) {
+        self.scheduler = None;
+        self.usage.forget_leadership();
+    }
+
+    /// Takes up a quota's meter, clocks and claims as its status has them.
+    pub fn resume(&mut self, key: &QuotaKey, meter: Option<Meter>, queue: QueueState) {
+        let usage = self.settled();
+        if let Some(id) = usage.quotas().find(key) {
+            usage.resume_meter(id, meter);
+            usage.set_queue_state(id, queue);
         }
-        std::mem::take(&mut self.effects)
+    }
+
+    /// Why this application has a pod held.
+    pub fn why_held(&self, namespace: &str, name: &AppName) -> Option<Wait> {
+        report::why_held(&self.usage, self.usage.workloads().find(namespace, name)?)
+    }
+
+    /// Why it has a pod held, or will have once its driver is created.
+    pub fn explain(&mut self, namespace: &str, name: &AppName) -> Option<Wait> {
+        report::explain(self.settled(), namespace, name)
+    }
+
+    /// The quota that it would be charged to.
+    pub fn quota_for(&self, declared: &Declared) -> Option<QuotaKey> {
+        let quotas = self.usage.quotas();
+        Some(quotas[quotas.matching(&declared.namespace, [Some(&declared.labels), None])?].key().clone())
+    }
+
+    /// `None` if no quota matches the application, or it cannot be sized.
+    pub fn foresee(&mut self, declared: &Declared) -> Option<Outlook> {
+        report::foresee(self.settled(), declared)
+    }
+
+    /// The quotas whose own figures may have changed since the last call.
+    pub fn take_changed(&mut self) -> Vec<QuotaKey> {
+        let usage = self.settled();
+        usage.take_changed().into_iter().map(|id| usage.quotas()[id].key().clone()).collect()
+    }
+
+    /// Moves with any change in any pool, which may alter `available` and the shares of all its members.
+    pub fn pool_revision(&self) -> u64 {
+        self.usage.tree().revision()
+    }
+
+    /// `gated_since` is when the namespace's pods began to get the gate. One created later without it has bypassed.
+    pub fn quota_report(&self, key: &QuotaKey, gated_since: Option<Millis>) -> Option<QuotaReport> {
+        Some(report::quota_report(&self.usage, self.usage.quotas().find(key)?, gated_since))
+    }
+
+    pub fn pool_report(&self, name: &str) -> Option<LevelReport> {
+        Some(report::level_report(&self.usage, self.usage.tree().pool(name)?))
+    }
+
+    pub fn is_never_chosen(&self, key: &QuotaKey) -> bool {
+        let quotas = self.usage.quotas();
+        quotas.find(key).is_some_and(|id| quotas.shadowed_by(id).is_some())
+    }
+
+    /// Every application that uses, is promised or waits for something; in no order.
+    pub fn apps(&self) -> impl Iterator<Item = AppReport> {
+        let apps = self.usage.workloads().iter().filter(|(_, app)| !app.is_other_pods() && !app.is_schedule());
+        apps.map(|(id, _)| report::app_report(&self.usage, id)).filter(|report| report.totals != Totals::default())
+    }
+
+    /// The application that a pod is charged with.
+    pub fn app_with_pod(&self, namespace: &str, name: &str) -> Option<AppReport> {
+        let report = report::app_report(&self.usage, report::app_with_pod(&self.usage, namespace, name)?);
+        (report.totals != Totals::default()).then_some(report)
+    }
+
+    /// By namespace: the Spark that matches no quota, and how many of its applications cannot be sized.
+    pub fn unmatched(&self) -> impl Iterator<Item = (&Arc<str>, &Totals, usize)> {
+        let (usage, workloads) = (&self.usage, self.usage.workloads());
+        usage.unmatched().map(move |(namespace, totals)| {
+            let apps = workloads.in_namespace(namespace).filter(|id| usage.quota_of(*id).is_none());
+            (namespace, totals, apps.filter(|id| report::unsizable(usage, &workloads[*id]).is_some()).count())
+        })
+    }
+
+    /// For tests. Panics unless every sum and index that is kept change by change is right.
+    pub fn check_invariants(&self) {
+        self.usage.check();
     }
 }

@@ -1,9 +1,10 @@
 //! The operator: flags, wiring, and its two HTTP servers.
 //!
 //! ```text
-//! main thread:     the engine (watches, ledger, writers, lease) and the certificate keeper
+//! main thread:     the engine (watches, ledger, writers) and the certificate keeper
 //! second thread:   /metrics, /healthz, /readyz
-//! third thread:    the admission webhook
+//! third thread:    the admission webhook; what reads the ledger runs beside it
+//! fourth thread:   the lease
 //! ```
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
@@ -97,7 +98,7 @@ async fn run(flags: Flags, pace: Pace) -> Result<()> {
 /// A runtime for one server, so that neither a scrape nor a relist delays an admission. Two workers of one runtime would
 /// not do: while one is busy, the other may sleep on with nobody polling the sockets.
 fn own_thread() -> Result<&'static Handle> {
-    let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let runtime = Builder::new_multi_thread().worker_threads(1).max_blocking_threads(2).enable_all().build()?;
     Ok(Box::leak(Box::new(runtime)).handle())
 }
 

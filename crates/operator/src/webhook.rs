@@ -20,6 +20,7 @@ use sparkquota_footprint::marks;
 use sparkquota_ledger::Reason;
 use sparkquota_reconciler::Shared;
 use tokio::runtime::Handle;
+use tokio::task::spawn_blocking;
 
 /// An object and its old version, at the API server's limit of 3 MB each.
 const LARGEST_REQUEST: usize = 7 << 20;
@@ -66,23 +67,21 @@ impl Request {
 }
 
 pub fn serve(runtime: &Handle, address: SocketAddr, shared: Arc<Shared>, tls: RustlsConfig) -> Result<()> {
-    let answering = |answer: fn(&Shared, &mut Request) -> Value| {
+    let mutating = |delegated: bool| {
         post(async move |State(shared): State<Arc<Shared>>, body: Bytes| {
-            let _timer = shared.health.webhook.start_timer();
-            // The API server ignores a failed call, so an object that we cannot read is let in.
-            let Review { mut request } = serde_json::from_slice(&body).map_err(|_| StatusCode::BAD_REQUEST)?;
-            let mut response = answer(&shared, &mut request);
-            response["uid"] = request.uid.into();
-            Ok::<_, StatusCode>(Json(
-                json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
-            ))
+            review(&shared, &body, |request| mutate(request, delegated))
         })
     };
+    // It reads the ledger, and this thread must stay free to gate pods.
+    let validating = post(async |State(shared): State<Arc<Shared>>, body: Bytes| {
+        let answer = spawn_blocking(move || review(&shared, &body, |request| validate(&shared, request)));
+        answer.await.unwrap_or(Err(StatusCode::INTERNAL_SERVER_ERROR))
+    });
     let routes = Router::new()
-        .route("/mutate", answering(|_, request| mutate(request, false)))
+        .route("/mutate", mutating(false))
         // The webhook's configuration sends here those whom RBAC allows to name another user.
-        .route("/mutate/delegated", answering(|_, request| mutate(request, true)))
-        .route("/validate", answering(validate))
+        .route("/mutate/delegated", mutating(true))
+        .route("/validate", validating)
         .layer(DefaultBodyLimit::max(LARGEST_REQUEST))
         .with_state(shared);
     let _within = runtime.enter();
@@ -90,6 +89,15 @@ pub fn serve(runtime: &Handle, address: SocketAddr, shared: Arc<Shared>, tls: Ru
     let server = axum_server::from_tcp(crate::monitoring::listen(address, "--webhook-addr")?)?.acceptor(acceptor);
     runtime.spawn(server.serve(routes.into_make_service()));
     Ok(())
+}
+
+fn review(shared: &Shared, body: &[u8], answer: impl FnOnce(&mut Request) -> Value) -> Result<Json<Value>, StatusCode> {
+    let _timer = shared.health.webhook.start_timer();
+    // The API server ignores a failed call, so an object that we cannot read is let in.
+    let Review { mut request } = serde_json::from_slice(body).map_err(|_| StatusCode::BAD_REQUEST)?;
+    let mut response = answer(&mut request);
+    response["uid"] = request.uid.into();
+    Ok(Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})))
 }
 
 fn add(path: impl Into<String>, value: Value) -> Value {

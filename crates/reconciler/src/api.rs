@@ -27,11 +27,13 @@ pub struct Failure {
     pub code: Option<u16>,
     pub message: String,
     pub retry_after: Option<Duration>,
+    /// The `reason` of each of the status's causes, such as `DisruptionBudget`. Messages are for people alone.
+    pub causes: Vec<String>,
 }
 
 impl Failure {
     pub fn unanswered(message: impl Into<String>) -> Self {
-        Self { code: None, message: message.into(), retry_after: None }
+        Self { code: None, message: message.into(), retry_after: None, causes: Vec::new() }
     }
 
     /// The innermost cause says the most: "Connection refused", not "client error (Connect)".
@@ -39,7 +41,7 @@ impl Failure {
         let causes = std::iter::successors(Some(error), |error| (*error).source());
         let status = causes.clone().find_map(|cause| cause.downcast_ref::<Box<kube::core::Status>>());
         match status {
-            Some(status) => Self { code: Some(status.code), message: status.message.clone(), retry_after: None },
+            Some(status) => Self { code: Some(status.code), ..Self::unanswered(&status.message) },
             None => Self::unanswered(causes.last().unwrap_or(error).to_string()),
         }
     }
@@ -96,14 +98,16 @@ pub async fn send(
         return Ok(body);
     }
     let seconds = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-    let message = body.collect_bytes().await.ok().and_then(|body| message(&body));
+    let body = body.collect_bytes().await.unwrap_or_default();
+    let details = serde_json::from_slice::<kube::core::Status>(&body).ok().and_then(|status| status.details);
     Err(Failure {
         code: Some(head.status.as_u16()),
         // What follows the first line may be a diff of a pod, with its environment.
-        message: message
+        message: message(&body)
             .and_then(|text| text.lines().next().map(str::to_owned))
             .unwrap_or_else(|| head.status.to_string()),
         retry_after: seconds.map(Duration::from_secs),
+        causes: details.into_iter().flat_map(|details| details.causes).map(|cause| cause.reason).collect(),
     })
 }
 

@@ -1,6 +1,6 @@
 //! Puts gating in place, by labelling the namespaces that have an enforcing quota, and tells whether it really is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use futures::{StreamExt, stream};
@@ -15,6 +15,7 @@ use sparkquota_ledger::Millis;
 use tokio::task::JoinSet;
 
 use crate::api::{self, Failure};
+use crate::watch::NamespaceMarks;
 use crate::write::Pen;
 use crate::write::pods::release_patch;
 use crate::{Source, View};
@@ -61,10 +62,13 @@ pub async fn find_gate(client: &Client) -> Result<Option<Gate>, Failure> {
     Ok(None)
 }
 
-async fn label(client: &Client, namespace: &str, since: Option<Millis>) -> Result<(), Failure> {
+/// `None` takes them off.
+async fn label(client: &Client, namespace: &str, wanted: Option<NamespaceMarks>) -> Result<(), Failure> {
+    let since = wanted.as_ref().and_then(|wanted| wanted.since).map(|since| (since / 1000).to_string());
+    let quota_labels = wanted.as_ref().map(|wanted| &wanted.quota_labels).filter(|keys| !keys.is_empty());
     let patch = json!({"metadata": {
-        "labels": {marks::ENFORCE_LABEL: since.map(|_| "true")},
-        "annotations": {marks::ENFORCED_SINCE: since.map(|since| (since / 1000).to_string())},
+        "labels": {marks::ENFORCE_LABEL: wanted.as_ref().map(|_| "true")},
+        "annotations": {marks::ENFORCED_SINCE: since, marks::QUOTA_LABELS: quota_labels},
     }});
     api::patch(client, &format!("/api/v1/namespaces/{namespace}?fieldManager=sparkquota"), api::MERGE_PATCH, &patch)
         .await
@@ -134,23 +138,30 @@ pub(crate) enum Finding {
     Labelled(String, Result<(), Failure>),
 }
 
+/// The last write of a namespace's marks, until the watch shows them right.
+struct Attempt {
+    at: Millis,
+    /// `None` where it took the marks off.
+    quota_labels: Option<String>,
+    refusal: Option<String>,
+}
+
 #[derive(Default)]
 pub(crate) struct Enforcer {
     pub report_only: bool,
     gate: Option<Option<Gate>>,
     has_looked: bool,
     next_check: Millis,
-    /// When each namespace's label was last written, and the refusal if there was one.
-    attempts: BTreeMap<String, (Millis, Option<String>)>,
-    /// Something may have changed since the labels were last compared with the quotas.
-    pub stirred: bool,
+    attempts: BTreeMap<String, Attempt>,
+    /// The namespaces whose marks have yet to be compared with their quotas.
+    unchecked: BTreeSet<String>,
     pub tasks: JoinSet<Finding>,
 }
 
 impl Enforcer {
     pub fn enforcement(&self, view: &View, namespace: &str) -> Enforcement {
-        let since = view.labelled.get(namespace).copied().flatten();
-        let refusal = self.attempts.get(namespace).and_then(|(_, refusal)| refusal.as_ref());
+        let since = view.labelled.get(namespace).and_then(|marks| marks.since);
+        let refusal = self.attempts.get(namespace).and_then(|attempt| attempt.refusal.as_ref());
         let in_place = match (self.gate, since, refusal) {
             _ if self.report_only => Some(Err((
                 "ReportingOnly",
@@ -189,38 +200,48 @@ impl Enforcer {
         *self = Self { report_only: self.report_only, ..Self::default() };
     }
 
-    pub fn run(&mut self, view: &View, pen: &Pen) {
+    /// `changed` are the namespaces whose marks or quotas have changed. All are compared every few seconds.
+    pub fn run(&mut self, view: &View, changed: BTreeSet<String>, pen: &Pen) {
         if self.report_only {
             return;
         }
+        self.unchecked.extend(changed);
         if view.now >= self.next_check && !(view.enforcing.is_empty() && view.labelled.is_empty()) {
-            (self.next_check, self.stirred) = (view.now + CHECK_EVERY, true);
+            self.next_check = view.now + CHECK_EVERY;
+            self.unchecked.extend(view.enforcing.keys().map(|name| name.to_string()));
+            self.unchecked.extend(view.labelled.keys().chain(self.attempts.keys()).cloned());
             let client = pen.client.clone();
             self.tasks.spawn(async move { Finding::Gate(find_gate(&client).await) });
         }
-        if !std::mem::take(&mut self.stirred) {
+        while self.tasks.len() < LABELS_IN_FLIGHT
+            && let Some(name) = self.unchecked.pop_first()
+        {
+            self.mend(view, name, pen);
+        }
+    }
+
+    fn mend(&mut self, view: &View, name: String, pen: &Pen) {
+        let stored = view.labelled.get(&name);
+        let wanted = view.enforcing.contains_key(name.as_str()).then(|| NamespaceMarks {
+            since: stored.and_then(|marks| marks.since).or(Some(view.now)),
+            quota_labels: view.quota_labels(&name),
+        });
+        if stored == wanted.as_ref() {
+            self.attempts.remove(&name);
             return;
         }
-        let unlabelled = view
-            .enforcing
-            .keys()
-            .map(|name| &**name)
-            .filter(|name| view.labelled.get(*name).is_none_or(Option::is_none));
-        let obsolete = view.labelled.keys().map(String::as_str).filter(|name| !view.enforcing.contains_key(*name));
-        let wrong: BTreeMap<_, _> =
-            unlabelled.map(|name| (name, Some(view.now))).chain(obsolete.map(|name| (name, None))).collect();
-        self.attempts.retain(|name, _| wrong.contains_key(name.as_str()));
-        for (name, since) in wrong {
-            let attempt = self.attempts.entry(name.to_owned()).or_default();
-            if view.now - attempt.0 >= CHECK_EVERY && self.tasks.len() < LABELS_IN_FLIGHT {
-                attempt.0 = view.now;
-                let (name, pen) = (name.to_owned(), pen.clone());
-                self.tasks.spawn(async move {
-                    let outcome = pen.once("namespace", label(&pen.client, &name, since)).await;
-                    Finding::Labelled(name, outcome)
-                });
-            }
+        let quota_labels = wanted.as_ref().map(|marks| marks.quota_labels.clone());
+        let last = self.attempts.get(&name);
+        if last.is_some_and(|last| last.quota_labels == quota_labels && view.now - last.at < CHECK_EVERY) {
+            return;
         }
+        let refusal = last.and_then(|last| last.refusal.clone());
+        self.attempts.insert(name.clone(), Attempt { at: view.now, quota_labels, refusal });
+        let pen = pen.clone();
+        self.tasks.spawn(async move {
+            let outcome = pen.once("namespace", label(&pen.client, &name, wanted)).await;
+            Finding::Labelled(name, outcome)
+        });
     }
 
     pub fn finish(&mut self, finding: Finding, view: &mut View) {
@@ -232,10 +253,9 @@ impl Enforcer {
             Finding::Gate(Ok(_)) => {}
             Finding::Gate(Err(failure)) => tracing::warn!(%failure, "cannot tell whether the gate is registered"),
             Finding::Labelled(name, outcome) => {
-                self.stirred = true;
                 if let (Err(failure), Some(attempt)) = (outcome, self.attempts.get_mut(&name)) {
                     tracing::warn!(namespace = name, %failure, "cannot change the namespace's label");
-                    attempt.1 = Some(failure.message);
+                    attempt.refusal = Some(failure.message);
                     view.touch_namespace(&name);
                 }
             }

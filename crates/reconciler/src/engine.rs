@@ -1,26 +1,28 @@
 //! The operator's one loop: take in what happened, and if we lead, act on it.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use kube::Client;
+use parking_lot::Mutex;
 use sparkquota_footprint::launcher::Declared;
 use sparkquota_ledger::{Ledger, Millis, Outlook};
-use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use crate::enforcement::Enforcer;
-use crate::lease::{Candidate, Leadership};
+use crate::lease::Election;
 use crate::outages::Outages;
 use crate::series::Board;
 use crate::status::{Outcome, Publisher};
-use crate::view::lock;
+use crate::write::lookups::Lookups;
 use crate::write::{Aftermath, Pen, Writer};
 use crate::{Health, Observer, Pace, Source};
 
 /// The longest that the ledger's timers go unchecked.
 const TICK: Millis = 250;
+/// The ledger is locked for milliseconds at a time. Past this, the webhook answers without it.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Settings {
     /// Where the lease is.
@@ -53,25 +55,29 @@ impl Shared {
         self.started.elapsed().as_secs() < self.heartbeat.load(Ordering::Relaxed) + 60
     }
 
+    /// It may block, so not on a thread that serves other requests.
     pub fn foresee(&self, declared: &Declared) -> Option<Outlook> {
-        self.is_loaded().then(|| lock(&self.ledger).foresee(declared))?
+        if !self.is_loaded() {
+            return None;
+        }
+        self.ledger.try_lock_for(LOCK_PATIENCE)?.foresee(declared)
     }
 }
 
 pub struct Engine {
     pub shared: Arc<Shared>,
     settings: Settings,
+    config: kube::Config,
     client: Client,
     observer: Observer,
     publisher: Publisher,
     enforcer: Enforcer,
     writer: Writer,
+    lookups: Lookups,
     /// While we lead.
     pen: Option<Pen>,
     /// The list of pods that shows all that earlier leaders wrote.
     barrier: Option<u64>,
-    /// Whether the view is current enough to lead on.
-    fit: watch::Sender<bool>,
     outages: Outages,
 }
 
@@ -81,7 +87,7 @@ impl Engine {
         let mut config = config.clone();
         config.default_retry = false;
         config.read_timeout = Some(settings.lease * 2 + Duration::from_secs(10));
-        let client = Client::try_from(config)?;
+        let client = Client::try_from(config.clone())?;
         let mut observer = Observer::start(client.clone(), None, settings.lease * 2);
         if !settings.report_only {
             observer.follow(Source::Namespaces);
@@ -100,6 +106,8 @@ impl Engine {
         Ok(Self {
             shared,
             settings,
+            config,
+            lookups: Lookups::new(client.clone()),
             client,
             observer,
             publisher,
@@ -107,7 +115,6 @@ impl Engine {
             writer: Writer::default(),
             pen: None,
             barrier: None,
-            fit: watch::Sender::new(false),
             outages: Outages::default(),
         })
     }
@@ -115,31 +122,37 @@ impl Engine {
     /// Runs until `shutdown`. An error is one line that says what to set up.
     pub async fn run(mut self, shutdown: impl Future<Output = ()>) -> Result<(), String> {
         let Settings { namespace, identity, lease, .. } = &self.settings;
-        let (mut candidate, leadership) = Candidate::new(self.client.clone(), namespace, identity.clone(), *lease);
-        let hint =
-            format!("create the namespace {namespace:?} and allow leases in it, or name another with --namespace");
-        let fit = self.fit.subscribe();
+        let mut election = Election::start(self.config.clone(), namespace, identity.clone(), *lease)
+            .map_err(|error| format!("cannot start the leader election: {error}"))?;
         let outcome = tokio::select! {
-            problem = self.work(leadership) => Err(problem),
-            failure = candidate.campaign(fit) => Err(format!("cannot take part in leader election ({failure}): {hint}")),
+            problem = self.work(&mut election) => Err(problem),
             () = shutdown => Ok(()),
         };
         // Our writes end before the lease is freed.
         drop(self);
-        candidate.resign().await;
+        election.resign().await;
         outcome
     }
 
-    async fn work(&mut self, mut leadership: Leadership) -> String {
+    async fn work(&mut self, election: &mut Election) -> String {
+        let mut leadership = election.leadership.clone();
         let mut wake = std::pin::pin!(sleep_until(Instant::now()));
         loop {
             tokio::select! {
                 () = self.observer.listen() => {}
                 done = self.writer.finished() => self.finish_job(done),
+                done = self.lookups.finished() => self.finish_job(done),
                 Some(Ok(outcome)) = self.publisher.writes.join_next() => self.finish_status(outcome),
                 Some(Ok(finding)) = self.enforcer.tasks.join_next() => self.enforcer.finish(finding, &mut self.observer.view),
                 Ok(()) = leadership.0.changed() => {}
                 () = &mut wake => {}
+                failure = election.refusal() => {
+                    let namespace = &self.settings.namespace;
+                    return format!(
+                        "cannot take part in leader election ({failure}): create the namespace {namespace:?} and \
+                         allow leases in it, or name another with --namespace"
+                    );
+                }
             }
             self.observer.absorb();
             self.settings.pace.count(self.observer.view.churn, self.observer.view.now);
@@ -147,7 +160,7 @@ impl Engine {
             {
                 return problem;
             }
-            let due = self.step(&leadership);
+            let due = self.step(election);
             let pause = due.map_or(TICK, |due| (due - self.observer.view.now).clamp(0, TICK));
             let next = Instant::now() + Duration::from_millis(pause.unsigned_abs());
             if wake.is_elapsed() || next < wake.deadline() {
@@ -161,6 +174,9 @@ impl Engine {
         if let Some(change) = done.change {
             view.ledger().apply(change, view.now);
         }
+        if let Some((pod, outcome)) = done.write {
+            view.ledger().finish_write(pod, outcome);
+        }
         if let (Some(event), Some(pen)) = (done.event, &self.pen) {
             self.writer.announce(event, pen);
         }
@@ -173,18 +189,18 @@ impl Engine {
         }
     }
 
-    /// Returns when the next status is due.
-    fn step(&mut self, leadership: &Leadership) -> Option<Millis> {
+    /// Returns when a decision or a status is next due.
+    fn step(&mut self, election: &Election) -> Option<Millis> {
+        let leadership = &election.leadership;
         self.shared.heartbeat.store(self.shared.started.elapsed().as_secs(), Ordering::Relaxed);
         // A leader that cannot see makes way for one that can, and neither releases nor bills meanwhile.
         let blind = self.observer.view.is_blind_for(self.settings.lease * 2);
         let fit = !blind && (self.shared.is_loaded() || self.observer.view.is_whole());
-        self.fit.send_if_modified(|was| std::mem::replace(was, fit) != fit);
+        election.report_fitness(fit);
         if self.pen.take_if(|pen| blind || !pen.is_valid()).is_some() {
             self.stand_down();
         }
         let view = &mut self.observer.view;
-        self.enforcer.stirred |= !view.touched.is_empty() || !view.affected.is_empty();
         for key in self.publisher.observe(view, self.pen.is_some()) {
             let _ = self.shared.health.preemptions.remove_label_values(&[&*key.namespace, &*key.name]);
         }
@@ -203,6 +219,11 @@ impl Engine {
                 Some(Pen { client, health, identity, leadership: leadership.clone(), term: (term.lease, term.number) });
         }
         self.publisher.inherit(view);
+        if !self.settings.report_only {
+            let lookups = view.ledger().take_lookups();
+            self.lookups.submit(lookups);
+        }
+        let remarked = std::mem::take(&mut view.remarked);
         let pen = self.pen.as_ref()?;
 
         let enforces = !self.settings.report_only && !view.enforcing.is_empty();
@@ -211,17 +232,19 @@ impl Engine {
             self.observer.follow(Source::ResourceQuotas);
         }
         let view = &self.observer.view;
+        let mut decision_due = None;
         if !self.settings.report_only && self.barrier.is_none_or(|ticket| view.ticket >= ticket) {
             let effects = view.ledger().act();
             effects.into_iter().for_each(|effect| self.writer.submit(effect, pen));
+            decision_due = view.ledger().next_deadline();
         }
         self.writer.dispatch(pen);
-        self.enforcer.run(view, pen);
+        self.enforcer.run(view, remarked, pen);
         if !self.enforcer.is_informed(view) {
-            return None;
+            return decision_due;
         }
         self.publisher.publish(view, &self.enforcer, pen);
-        self.publisher.next_due()
+        self.publisher.next_due().into_iter().chain(decision_due).min()
     }
 
     fn stand_down(&mut self) {

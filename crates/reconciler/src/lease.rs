@@ -12,7 +12,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::Client;
 use serde_json::json;
 use sparkquota_footprint::Uid;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep};
 
 use crate::api::{self, Failure};
@@ -44,7 +44,57 @@ pub async fn find_namespace(client: &Client) -> Result<Option<String>, Failure> 
     Ok(leases.into_iter().flat_map(|list| list.items).filter_map(|lease| lease.metadata.namespace).min())
 }
 
-pub(crate) struct Candidate {
+/// The election, on a thread and a connection of its own, so that no work of the engine's delays a renewal.
+pub(crate) struct Election {
+    pub leadership: Leadership,
+    /// When the engine was last fit to lead. One that has hung stops renewing, like one that cannot see.
+    fit_at: watch::Sender<Option<Instant>>,
+    stop: oneshot::Sender<()>,
+    ended: oneshot::Receiver<Failure>,
+}
+
+impl Election {
+    pub fn start(config: kube::Config, namespace: &str, identity: String, duration: Duration) -> std::io::Result<Self> {
+        let ((term, leadership), (fit_at, fit)) = (watch::channel(None), watch::channel(None));
+        let ((stop, stopped), (end, ended)) = (oneshot::channel(), oneshot::channel());
+        let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases");
+        let elect = async move {
+            let client = Client::try_from(config)?;
+            let mut candidate = Candidate { client, leases, identity, duration, term, seen: None };
+            tokio::select! {
+                failure = candidate.campaign(fit) => return Err(failure),
+                _ = stopped => {}
+            }
+            candidate.resign().await;
+            Ok(())
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        std::thread::Builder::new().name("lease".into()).spawn(move || {
+            if let Err(failure) = runtime.block_on(elect) {
+                let _ = end.send(failure);
+            }
+        })?;
+        Ok(Self { leadership: Leadership(leadership), fit_at, stop, ended })
+    }
+
+    pub fn report_fitness(&self, is_fit: bool) {
+        self.fit_at.send_replace(is_fit.then(Instant::now));
+    }
+
+    /// Waits for a refusal of its very first attempt, which is a matter of set-up.
+    pub async fn refusal(&mut self) -> Failure {
+        (&mut self.ended).await.unwrap_or_else(|_| Failure::unanswered("the election has ended"))
+    }
+
+    /// Returns once the lease is free.
+    pub async fn resign(self) {
+        if self.stop.send(()).is_ok() {
+            let _ = self.ended.await;
+        }
+    }
+}
+
+struct Candidate {
     client: Client,
     leases: String,
     identity: String,
@@ -55,18 +105,11 @@ pub(crate) struct Candidate {
 }
 
 impl Candidate {
-    pub fn new(client: Client, namespace: &str, identity: String, duration: Duration) -> (Self, Leadership) {
-        let (term, receiver) = watch::channel(None);
-        let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases");
-        (Self { client, leases, identity, duration, term, seen: None }, Leadership(receiver))
-    }
-
-    /// Competes while it is `fit` to lead. Runs for good, unless its very first attempt is refused: that is a matter of
-    /// set-up.
-    pub async fn campaign(&mut self, mut fit: watch::Receiver<bool>) -> Failure {
+    /// Competes while the engine is fit to lead. Runs for good, unless its very first attempt is refused.
+    async fn campaign(&mut self, mut fit_at: watch::Receiver<Option<Instant>>) -> Failure {
         let mut first = true;
         loop {
-            let _ = fit.wait_for(|fit| *fit).await.map(drop);
+            let _ = fit_at.wait_for(|at| at.is_some_and(|at| at.elapsed() < self.duration)).await.map(drop);
             let attempt = tokio::time::timeout(self.duration / 3, self.attempt()).await;
             match attempt.unwrap_or_else(|_| Err(Failure::unanswered("no answer in time"))) {
                 Err(failure) if first && (failure.is(401) || failure.is(403) || failure.is(404)) => return failure,
@@ -150,7 +193,7 @@ impl Candidate {
     }
 
     /// Frees the lease, so that a standby need not wait for it to run out.
-    pub async fn resign(mut self) {
+    async fn resign(mut self) {
         let (Some(_), Some((mut lease, _))) = (self.term.send_replace(None), self.seen.take()) else { return };
         lease.spec.get_or_insert_default().holder_identity = None;
         if let Ok(Err(failure)) = tokio::time::timeout(Duration::from_secs(2), self.store(&lease)).await {

@@ -36,4 +36,4 @@ pub use pace::Pace;
 pub use spec::{PoolObject, QuotaObject};
 pub use status::{Kind as ConditionKind, Record, read_wait, stands_alone};
 pub use view::View;
-pub use watch::{Source, protobuf};
+pub use watch::{NamespaceMarks, Source, protobuf};

@@ -3,15 +3,17 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use futures::{StreamExt, stream};
 use kube::Client;
 use sparkquota_footprint::launcher::KINDS;
-use sparkquota_ledger::{Millis, PodSet};
+use sparkquota_ledger::{Change, Lookup, Millis, PodSet};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use crate::View;
 use crate::clock::Clock;
 use crate::watch::{Input, Source, Watcher};
+use crate::write::lookups::try_answer;
 
 /// Inputs that may queue before the watches are made to wait.
 const BACKLOG: usize = 32;
@@ -72,6 +74,24 @@ impl Observer {
         self.view.now = self.clock.now();
         self.view.apply(self.batch.drain(..));
         std::mem::take(&mut self.view.wanted).into_iter().for_each(|source| self.follow(source));
+    }
+
+    /// Makes the lookups that the ledger has, once each. Those that fail stay unanswered.
+    pub async fn look_up(&mut self) {
+        loop {
+            let lookups = self.view.ledger().take_lookups();
+            if lookups.is_empty() {
+                return;
+            }
+            let client = &self.watcher.client;
+            let ask = async |lookup: Lookup| {
+                Some(Change::Answer(lookup.run.clone(), try_answer(client, &lookup).await.ok()?))
+            };
+            let answers: Vec<_> = stream::iter(lookups).map(ask).buffer_unordered(32).collect().await;
+            let mut ledger = self.view.ledger();
+            answers.into_iter().flatten().for_each(|answer| ledger.apply(answer, self.view.now));
+            ledger.settle(self.view.now);
+        }
     }
 
     /// Asks for a list of Spark's pods that includes every write made so far. Returns the ticket that the view will show.

@@ -5,15 +5,15 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use parking_lot::Mutex;
 use sparkquota_footprint::{Amount, Limits, Resource};
 use sparkquota_ledger::{HOUR, LevelReport, Millis, QuotaReport, QuotaRules, Totals};
 
 use crate::amounts::shown;
 use crate::status::{Kind, Target};
-use crate::view::lock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
@@ -266,25 +266,25 @@ pub struct Board {
 impl Board {
     pub(crate) fn post(&self, target: &Target, sheet: Option<Sheet>) {
         match sheet {
-            Some(sheet) => lock(&self.levels).insert(target.clone(), sheet.sealed()),
-            None => lock(&self.levels).remove(target),
+            Some(sheet) => self.levels.lock().insert(target.clone(), sheet.sealed()),
+            None => self.levels.lock().remove(target),
         };
     }
 
     pub(crate) fn post_unmatched(&self, sheets: impl Iterator<Item = Sheet>) {
-        *lock(&self.unmatched) = sheets.map(Sheet::sealed).collect();
+        *self.unmatched.lock() = sheets.map(Sheet::sealed).collect();
     }
 
     pub(crate) fn clear(&self) {
-        lock(&self.levels).clear();
-        lock(&self.unmatched).clear();
+        self.levels.lock().clear();
+        self.unmatched.lock().clear();
     }
 
     /// Prometheus' text format, in pieces. No lock is held while they are made.
     pub fn text(&self) -> impl Iterator<Item = String> + use<> {
         const SHEETS_PER_PIECE: usize = 256;
-        let mut all: Vec<_> = lock(&self.levels).values().cloned().collect();
-        all.extend(lock(&self.unmatched).iter().cloned());
+        let mut all: Vec<_> = self.levels.lock().values().cloned().collect();
+        all.extend(self.unmatched.lock().iter().cloned());
         ALL.iter().flat_map(move |owner| {
             let sheets: Arc<[Arc<Sheet>]> = all.iter().filter(|sheet| sheet.owner == *owner).cloned().collect();
             let families = FAMILIES.iter().enumerate().filter(|(_, family)| family.owners.contains(owner));

@@ -6,7 +6,8 @@ use sparkquota_crd as crd;
 use sparkquota_footprint::launcher::Object;
 use sparkquota_footprint::{BadValue, Operator, Requirement, Selector};
 use sparkquota_ledger::{
-    Budget, Calendar, HOUR, Millis, PerUser, Period, Policy, PoolRules, QuotaRules, Sharing, WEIGHT_ONE,
+    Budget, Calendar, HOUR, Millis, Ordering, PerUser, Period, Policy, PoolRules, PreemptionRules, QuotaRules, Sharing,
+    UserOverride, WEIGHT_ONE,
 };
 
 use crate::amounts;
@@ -51,7 +52,7 @@ impl QuotaObject {
         let mut found = Vec::new();
         let problems = &mut found;
         let spec: crd::SparkQuotaSpec = or_default(object.spec(), problems);
-        let (per_user, budget) = (spec.per_user.unwrap_or_default(), spec.budget.unwrap_or_default());
+        let budget = spec.budget.unwrap_or_default();
         let zone = TimeZone::get(&budget.time_zone).unwrap_or_else(|_| {
             let problem = "is not a time zone such as Europe/Berlin; UTC is used";
             problems.push(BadValue::new("spec.budget.timeZone", &budget.time_zone, problem));
@@ -74,20 +75,52 @@ impl QuotaObject {
             selector: spec.selector.map(|labels| selector(labels, problems)),
             count_other_pods: spec.count_other_pods,
             reject_when_full: spec.when_full == crd::WhenFull::Reject,
-            fair: spec.ordering == crd::Ordering::Fair,
+            ordering: match spec.ordering {
+                crd::Ordering::Fair => Ordering::Fair,
+                crd::Ordering::Fifo => Ordering::Fifo,
+            },
             gang: spec.start == crd::Start::Gang,
             max_driver_percent: count(spec.max_driver_percent),
             per_app: amounts::read("spec.perApp", &spec.per_app, 1, problems),
-            per_user: PerUser {
-                hard: amounts::read("spec.perUser.hard", &per_user.hard, 1, problems),
-                max_running_apps: per_user.max_running_apps.map(count),
-            },
+            per_user: per_user(spec.per_user.unwrap_or_default(), problems),
+            preemption: preemption(spec.preemption.unwrap_or_default()),
             budget: Budget {
                 calendar: Calendar { period, zone },
                 allowance: amounts::read("spec.budget.hours", &budget.hours, HOUR, problems),
             },
         };
         Self { rules, warn_at_percent: count(spec.warn_at_percent), problems: found, record: Record::of(object) }
+    }
+}
+
+fn per_user(spec: crd::PerUser, problems: &mut Vec<BadValue>) -> PerUser {
+    let mut rules = PerUser {
+        hard: amounts::read("spec.perUser.hard", &spec.hard, 1, problems),
+        max_running_apps: spec.max_running_apps.map(count),
+        label: spec.label,
+        minimum_percent: spec.minimum_percent.map(|percent| count(percent).min(100)),
+        ..PerUser::default()
+    };
+    for entry in spec.overrides {
+        let hard = amounts::read(&format!("spec.perUser.overrides[{}].hard", entry.user), &entry.hard, 1, problems);
+        let (weight, max_running_apps) = (entry.weight.map(weight), entry.max_running_apps.map(count));
+        rules.overrides.insert(entry.user, UserOverride { weight, hard, max_running_apps });
+    }
+    rules
+}
+
+fn preemption(spec: crd::Preemption) -> PreemptionRules {
+    let millis = |seconds: i32| Millis::from(seconds) * 1000;
+    PreemptionRules {
+        policy: spec.policy.map(|policy| match policy {
+            crd::Policy::Never => Policy::Never,
+            crd::Policy::Guarantee => Policy::Guarantee,
+            crd::Policy::FairShare => Policy::FairShare,
+        }),
+        guarantee_timeout: spec.guarantee_timeout_seconds.map(millis),
+        fair_share_timeout: spec.fair_share_timeout_seconds.map(millis),
+        fair_share_threshold_percent: spec.fair_share_threshold_percent.map(count),
+        max_per_round_percent: spec.max_per_round_percent.map(count),
     }
 }
 
@@ -114,8 +147,6 @@ impl PoolObject {
     pub fn of(object: &Object) -> Self {
         let mut problems = Vec::new();
         let spec: crd::SparkQuotaPoolSpec = or_default(object.spec(), &mut problems);
-        let preemption = spec.preemption.unwrap_or_default();
-        let millis = |seconds: i32| Millis::from(seconds) * 1000;
         let rules = PoolRules {
             sharing: Sharing {
                 parent: spec.parent,
@@ -124,15 +155,7 @@ impl PoolObject {
                 weight: weight(spec.weight),
                 max_running_apps: spec.max_running_apps.map(count),
             },
-            policy: preemption.policy.map(|policy| match policy {
-                crd::Policy::Never => Policy::Never,
-                crd::Policy::Guarantee => Policy::Guarantee,
-                crd::Policy::FairShare => Policy::FairShare,
-            }),
-            guarantee_timeout: preemption.guarantee_timeout_seconds.map(millis),
-            fair_share_timeout: preemption.fair_share_timeout_seconds.map(millis),
-            fair_share_threshold_percent: preemption.fair_share_threshold_percent.map(count),
-            max_per_round_percent: preemption.max_per_round_percent.map(count),
+            preemption: preemption(spec.preemption.unwrap_or_default()),
         };
         let labels = spec.capacity_from.map(|from| from.node_selector);
         Self {

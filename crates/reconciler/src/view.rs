@@ -1,22 +1,18 @@
 //! The cluster as the watches have shown it: the ledger, and the objects that configure it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::{Mutex, MutexGuard};
 use sparkquota_footprint::launcher::AppName;
 use sparkquota_footprint::{Limits, Resources, quantity};
 use sparkquota_ledger::{Change, Ledger, Millis, PodSet, QuotaKey};
 
 use crate::api::Failure;
 use crate::status::{Record, Target};
-use crate::watch::{Input, Item, NodeFacts, ObjectName, Source};
+use crate::watch::{Input, Item, NamespaceMarks, NodeFacts, ObjectName, Source};
 use crate::{PoolObject, QuotaObject};
-
-/// No lock here is held across code that may panic and leave its data half changed.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 #[derive(Default)]
 pub struct View {
@@ -25,8 +21,8 @@ pub struct View {
     pub quotas: BTreeMap<QuotaKey, Box<QuotaObject>>,
     pub pools: BTreeMap<String, Box<PoolObject>>,
     nodes: BTreeMap<String, NodeFacts>,
-    /// The namespaces with our label, and since when.
-    pub labelled: BTreeMap<String, Option<Millis>>,
+    /// The namespaces with our label.
+    pub labelled: BTreeMap<String, NamespaceMarks>,
     /// The ResourceQuotas that count Spark's pods.
     pub overlaps: BTreeSet<ObjectName>,
 
@@ -41,6 +37,8 @@ pub struct View {
     /// Since the engine last looked: objects that were edited, quotas whose namespace changed, and messages for the log.
     pub(crate) touched: BTreeSet<Target>,
     pub(crate) affected: BTreeSet<QuotaKey>,
+    /// The namespaces whose marks, or whose quotas, have changed.
+    pub(crate) remarked: BTreeSet<String>,
     pub unreadable: Vec<String>,
     /// How many pods' changes the latest news held, lists aside.
     pub(crate) churn: u32,
@@ -52,7 +50,7 @@ pub struct View {
 
 impl View {
     pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        lock(&self.ledger)
+        self.ledger.lock()
     }
 
     pub(crate) fn record(&self, target: &Target) -> Option<&Record> {
@@ -77,10 +75,12 @@ impl View {
 
     pub(crate) fn apply(&mut self, inputs: impl Iterator<Item = Input>) {
         let shared = self.ledger.clone();
-        let mut ledger = lock(&shared);
+        let mut ledger = shared.lock();
         let mut resize_pools = false;
         self.churn = 0;
         for input in inputs {
+            // The webhook reads the ledger too, and gets its turn between any two changes.
+            MutexGuard::bump(&mut ledger);
             match input {
                 Input::Pods(changes) => {
                     if let Some(Change::Relisting(set)) = changes.first() {
@@ -98,6 +98,7 @@ impl View {
                 Input::Objects(source, objects) => {
                     self.loading.remove(&source);
                     for (name, item) in objects {
+                        MutexGuard::bump(&mut ledger);
                         resize_pools |= self.put(&mut ledger, source, name, item);
                     }
                 }
@@ -137,13 +138,15 @@ impl View {
             }
             (Some(Item::Node(node)), _) => return self.nodes.insert(name, node.clone()) != Some(node),
             (None, Source::Nodes) => return self.nodes.remove(&name).is_some(),
-            (Some(Item::Namespace(since)), _) => {
+            (Some(Item::Namespace(marks)), _) => {
                 self.touch_namespace(&name);
-                self.labelled.insert(name, since);
+                self.remarked.insert(name.clone());
+                self.labelled.insert(name, marks);
             }
             (None, Source::Namespaces) => {
                 self.touch_namespace(&name);
                 self.labelled.remove(&name);
+                self.remarked.insert(name);
             }
             (item, _) => {
                 let name = (namespace, name);
@@ -157,10 +160,26 @@ impl View {
         false
     }
 
+    fn quotas_in(&self, namespace: &str) -> impl Iterator<Item = (&QuotaKey, &QuotaObject)> {
+        let from = self.quotas.range(QuotaKey::new(namespace, "")..);
+        from.take_while(move |(key, _)| *key.namespace == *namespace).map(|(key, quota)| (key, &**quota))
+    }
+
     pub(crate) fn touch_namespace(&mut self, namespace: &str) {
-        let quotas =
-            self.quotas.range(QuotaKey::new(namespace, "")..).take_while(|(key, _)| *key.namespace == *namespace);
-        self.affected.extend(quotas.map(|(key, _)| key.clone()));
+        let keys: Vec<_> = self.quotas_in(namespace).map(|(key, _)| key.clone()).collect();
+        self.affected.extend(keys);
+    }
+
+    /// The keys of the labels that choose a quota or a user in a namespace, joined by commas.
+    pub(crate) fn quota_labels(&self, namespace: &str) -> String {
+        let mut keys = BTreeSet::new();
+        for (_, quota) in self.quotas_in(namespace) {
+            let selected = quota.rules.selector.iter().flat_map(|selector| &selector.0);
+            keys.extend(
+                selected.map(|requirement| requirement.key.as_str()).chain(quota.rules.per_user.label.as_deref()),
+            );
+        }
+        keys.into_iter().collect::<Vec<_>>().join(",")
     }
 
     fn put_quota(&mut self, ledger: &mut Ledger, key: QuotaKey, quota: Option<Box<QuotaObject>>) {
@@ -186,6 +205,7 @@ impl View {
             ledger.apply(Change::Quota(key.clone(), Some(Box::new(quota.rules.clone()))), self.now);
             self.quotas.insert(key.clone(), quota);
         }
+        self.remarked.insert(key.namespace.to_string());
         self.touched.insert(Target::Quota(key));
     }
 

@@ -9,7 +9,8 @@ use sparkquota_e2e::tools::{must, workspace};
 use sparkquota_e2e::{Cluster, Job, Player};
 
 const BINARIES: [&str; 2] = ["sparkquota", "kubectl-sparkquota"];
-const LIBRARIES: [&str; 4] = ["sparkquota-crd", "sparkquota-footprint", "sparkquota-ledger", "sparkquota-reconciler"];
+const LIBRARIES: [&str; 5] =
+    ["sparkquota-crd", "sparkquota-footprint", "sparkquota-ledger", "sparkquota-reconciler", "sparkquota-simulator"];
 
 fn cargo(folder: &Path) -> Command {
     let mut cargo = Command::new(env!("CARGO"));

@@ -12,17 +12,21 @@ spec:
   - {name: spec-changed, expression: "has(object.spec) && (oldObject == null || dyn(oldObject).?spec != dyn(object).?spec)"}
   variables:
   - {name: spec, expression: "dyn(object.spec)"}
+  # Each is a field's name, and its amounts.
   - name: lists
     expression: >-
-      {'spec.hard': variables.spec.?hard.orValue({}), 'spec.guaranteed': variables.spec.?guaranteed.orValue({}),
-       'spec.perApp': variables.spec.?perApp.orValue({}), 'spec.perUser.hard': variables.spec.?perUser.?hard.orValue({}),
-       'spec.budget.hours': variables.spec.?budget.?hours.orValue({})}
+      [[dyn('spec.hard'), dyn(variables.spec.?hard.orValue({}))], [dyn('spec.guaranteed'), dyn(variables.spec.?guaranteed.orValue({}))],
+       [dyn('spec.perApp'), dyn(variables.spec.?perApp.orValue({}))], [dyn('spec.perUser.hard'), dyn(variables.spec.?perUser.?hard.orValue({}))],
+       [dyn('spec.budget.hours'), dyn(variables.spec.?budget.?hours.orValue({}))]]
+      + variables.spec.?perUser.?overrides.orValue([]).map(entry,
+          [dyn('spec.perUser.overrides[' + entry.user + '].hard'), dyn(entry.?hard.orValue({}))])
   - name: entries
     expression: >-
-      variables.lists.map(field, variables.lists[field].map(key, {
-        'field': string(field), 'key': string(key),
+      variables.lists.map(list, list[1].map(key, {
+        'field': string(list[0]), 'key': string(key),
+        'twice': string(string(key).startsWith('requests.') && string(key).substring(9) in list[1]),
         'name': string(key).startsWith('requests.') ? string(key).substring(9) : string(key),
-        'text': type(variables.lists[field][key]) in [dyn(int), dyn(double), dyn(string)] ? string(variables.lists[field][key]).trim() : ''}))
+        'text': type(list[1][key]) in [dyn(int), dyn(double), dyn(string)] ? string(list[1][key]).trim() : ''}))
   - name: meant
     expression: >-
       {'cpu': 'cpu', 'cpus': 'cpu', 'core': 'cpu', 'cores': 'cpu', 'vcores': 'cpu', 'memory': 'memory', 'mem': 'memory',
@@ -38,7 +42,7 @@ spec:
           ? e.field + ': "' + e.key + '" is not a resource of pods; ' + (e.name.lowerAscii() in variables.meant
               ? 'write ' + variables.meant[e.name.lowerAscii()]
               : 'use cpu, memory, pods, ephemeral-storage, hugepages-* or a device such as nvidia.com/gpu')
-        : e.key != e.name && e.name in variables.lists[e.field]
+        : e.twice == 'true'
           ? e.field + ': "' + e.key + '" means the same as ' + e.name + '; keep one'
         : !isQuantity(e.text) || !e.text.matches('^[-+]?[.]?[0-9]')
           ? e.field + '.' + e.key + ': "' + e.text + '" is not a Kubernetes quantity'

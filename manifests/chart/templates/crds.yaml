@@ -110,8 +110,8 @@ spec:
               maxDriverPercent:
                 default: 50
                 description: |-
-                  The most that drivers may take: of the fair share in a pool, or else of the smallest `hard` on the path.
-                  The first driver may always start.
+                  The most that drivers may take of what the quota could have now, which is at least its fair share. The first
+                  driver may always start, and one without executors does not count.
                 format: int32
                 maximum: 100.0
                 minimum: 0.0
@@ -130,8 +130,10 @@ spec:
                 - Enforce
                 type: string
               ordering:
-                default: FIFO
-                description: "`FIFO`: by the driver's priority, then age; older applications grow first. `Fair`: lowest dominant share first."
+                default: Fair
+                description: |-
+                  Among applications of one priority. `Fair`: the user with the lowest dominant share ÷ weight, then that user's
+                  lowest application. `FIFO`: by age; older applications grow first.
                 enum:
                 - FIFO
                 - Fair
@@ -152,12 +154,70 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     description: The ceiling for all of one user's applications.
                     type: object
+                  label:
+                    description: |-
+                      Takes the user from this label of the SparkApplication, its driver or its first executor. Without the label,
+                      the user is whoever submitted it.
+                    maxLength: 317
+                    nullable: true
+                    pattern: >-
+                      ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                    type: string
                   maxRunningApps:
                     description: The most applications that one user runs at once.
                     format: int32
                     minimum: 0.0
                     nullable: true
                     type: integer
+                  minimumPercent:
+                    description: >-
+                      While others wait, a user gets the larger of an equal part and this percentage,
+                      both times their weight.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  overrides:
+                    description: Other terms for some users. What an entry leaves out is as for any user.
+                    items:
+                      properties:
+                        hard:
+                          additionalProperties:
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: >-
+                            Replaces `perUser.hard` in the resources that it names. A weight does not
+                            multiply it.
+                          type: object
+                        maxRunningApps:
+                          description: Replaces `perUser.maxRunningApps`.
+                          format: int32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        user:
+                          description: As `kubectl sparkquota top --by user` shows it.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        weight:
+                          description: >-
+                            Their part of the quota, relative to other users' 1. With 0 they get only what
+                            nobody else waits for.
+                          format: double
+                          maximum: 1000000.0
+                          minimum: 0.0
+                          nullable: true
+                          type: number
+                      required:
+                      - user
+                      type: object
+                    maxItems: 200
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - user
+                    x-kubernetes-list-type: map
                 type: object
               pool:
                 description: "The SparkQuotaPool whose capacity this quota shares. Needs `mode: Enforce`."
@@ -165,6 +225,56 @@ spec:
                 minLength: 1
                 nullable: true
                 type: string
+              preemption:
+                description: |-
+                  When executors are evicted for this quota's own users and applications. It needs no pool. A field that is not set
+                  is inherited from the pool, if a pool sets it.
+                nullable: true
+                properties:
+                  fairShareThresholdPercent:
+                    description: The part of its fair share below which it starves. 50 by default; 30 on a quota.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  fairShareTimeoutSeconds:
+                    description: >-
+                      How long a request waits below the threshold of its fair share before it is
+                      starved. 300 by default; 10 on a quota.
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  guaranteeTimeoutSeconds:
+                    description: >-
+                      How long a request waits for what `Guarantee` serves before it is starved. 30
+                      by default.
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  maxPerRoundPercent:
+                    description: >-
+                      The most of the capacity to evict every 5 s, beyond what one waiting pod needs.
+                      10 by default.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  policy:
+                    description: |-
+                      In a pool, `Guarantee` restores guarantees, and `FairShare` fair shares too, also within its Fair quotas. On a
+                      quota, `Guarantee` serves a higher priority and `minimumPercent`, and `FairShare` shares too. `Never` by default.
+                    enum:
+                    - Never
+                    - Guarantee
+                    - FairShare
+                    - null
+                    nullable: true
+                    type: string
+                type: object
               selector:
                 description: |-
                   Which applications are charged here, by the labels of their SparkApplication, driver or first executor.
@@ -265,6 +375,35 @@ spec:
                   type: string
                 description: What still fits under every ceiling on the path.
                 type: object
+              claims:
+                description: >-
+                  The held pods that go before those with a lower share. Other replicas and the
+                  CLI take them from here.
+                items:
+                  properties:
+                    podUid:
+                      description: Of the held pod.
+                      type: string
+                    pods:
+                      description: How many of its application's held pods the claim covers.
+                      format: int64
+                      type: integer
+                    preempting:
+                      description: >-
+                        True if executors are being evicted for it; false if it has its claim for
+                        having waited.
+                      type: boolean
+                    since:
+                      description: When it got the claim.
+                      format: date-time
+                      type: string
+                  required:
+                  - podUid
+                  - pods
+                  - preempting
+                  - since
+                  type: object
+                type: array
               conditions:
                 description: |-
                   `Ready`, `NearLimit`, `Exceeded`, `Enforcing`, `Starved` and `BudgetSpent`; and, only while they are true,
@@ -388,6 +527,23 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              passedOver:
+                description: >-
+                  The oldest application that waits to start, if younger requests have been
+                  served before it.
+                nullable: true
+                properties:
+                  podUid:
+                    description: Of its held pod.
+                    type: string
+                  since:
+                    description: When it was first passed.
+                    format: date-time
+                    type: string
+                required:
+                - podUid
+                - since
+                type: object
               recurring:
                 additionalProperties:
                   type: string
@@ -403,7 +559,7 @@ spec:
                 nullable: true
                 properties:
                   appShare:
-                    description: One of its applications, below the threshold of an equal part of a Fair quota.
+                    description: One of its own applications, for which executors of another are being evicted.
                     format: date-time
                     nullable: true
                     type: string
@@ -664,7 +820,7 @@ spec:
                 nullable: true
                 properties:
                   fairShareThresholdPercent:
-                    description: The part of its fair share below which a quota starves. 50 at a root.
+                    description: The part of its fair share below which it starves. 50 by default; 30 on a quota.
                     format: int32
                     maximum: 100.0
                     minimum: 0.0
@@ -672,22 +828,24 @@ spec:
                     type: integer
                   fairShareTimeoutSeconds:
                     description: >-
-                      How long a quota waits below the threshold of its fair share before it is
-                      starved. 300 at a root.
+                      How long a request waits below the threshold of its fair share before it is
+                      starved. 300 by default; 10 on a quota.
                     format: int32
                     minimum: 0.0
                     nullable: true
                     type: integer
                   guaranteeTimeoutSeconds:
-                    description: How long a quota waits below its guarantee before it is starved. 30 at a root.
+                    description: >-
+                      How long a request waits for what `Guarantee` serves before it is starved. 30
+                      by default.
                     format: int32
                     minimum: 0.0
                     nullable: true
                     type: integer
                   maxPerRoundPercent:
                     description: >-
-                      The most of the pool to evict every 5 s, beyond what one waiting pod needs. 10
-                      at a root.
+                      The most of the capacity to evict every 5 s, beyond what one waiting pod needs.
+                      10 by default.
                     format: int32
                     maximum: 100.0
                     minimum: 0.0
@@ -695,8 +853,8 @@ spec:
                     type: integer
                   policy:
                     description: |-
-                      `Guarantee` restores guarantees. `FairShare` restores fair shares too, also between the applications of a Fair
-                      quota. `Never` at a root that does not set it.
+                      In a pool, `Guarantee` restores guarantees, and `FairShare` fair shares too, also within its Fair quotas. On a
+                      quota, `Guarantee` serves a higher priority and `minimumPercent`, and `FairShare` shares too. `Never` by default.
                     enum:
                     - Never
                     - Guarantee

@@ -1,7 +1,8 @@
 {{- if .Values.enforcement.enabled }}
 {{- $operator := printf "request.userInfo.username == '%s'" (include "sparkquota.user" .) }}
 {{- $admin := include "sparkquota.may" "release" }}
-{{- $stamps := "['sparkquota.io/quota', 'sparkquota.io/floor', 'sparkquota.io/released']" }}
+{{- $stamps := "['sparkquota.io/quota', 'sparkquota.io/floor', 'sparkquota.io/released', 'sparkquota.io/order']" }}
+{{- $namespaceNotes := "['sparkquota.io/enforced-since', 'sparkquota.io/quota-labels']" }}
 {{- /* The API server converts a pod three times for a policy's validations, and once for its match conditions. So in the
 policies on pods, a match condition lets the common request through. */}}
 # Stamps count only on a pod that is not held, and a user's name only on one that queued. Admission gates a pod and names
@@ -85,7 +86,7 @@ spec:
       !variables.tenant
       || ({{ $stamps }} + ['sparkquota.io/user']).all(key, variables.notes[?key] == variables.oldNotes[?key])
       || variables.admin
-    message: The annotations sparkquota.io/quota, floor, released and user cannot be changed.
+    message: The annotations sparkquota.io/quota, floor, released, order and user cannot be changed.
     reason: Forbidden
   - expression: >-
       !variables.tenant
@@ -101,8 +102,12 @@ spec:
       || variables.labels[?'spark-role'].orValue('') != 'executor' || variables.admin
     message: An executor is charged with the pod that owns it, and cannot be given to another.
     reason: Forbidden
-  - expression: "!variables.tenant || !variables.held || variables.labels == variables.oldLabels || variables.admin"
-    message: The labels of a held pod choose its SparkQuota, and cannot be changed.
+  - expression: >-
+      !variables.tenant || !variables.held
+      || namespaceObject.metadata.?annotations[?'sparkquota.io/quota-labels'].orValue('').split(',')
+        .all(key, variables.labels[?key] == variables.oldLabels[?key])
+      || variables.admin
+    message: The labels of a held pod that choose its SparkQuota or its user cannot be changed.
     reason: Forbidden
   - expression: "!variables.operator"
     message: SparkQuota may only lift its own gate and write its own stamps.
@@ -183,19 +188,19 @@ spec:
   - expression: >-
       variables.operator
       || (variables.labels[?'sparkquota.io/enforce'] == variables.oldLabels[?'sparkquota.io/enforce']
-        && variables.notes[?'sparkquota.io/enforced-since'] == variables.oldNotes[?'sparkquota.io/enforced-since'])
+        && {{ $namespaceNotes }}.all(key, variables.notes[?key] == variables.oldNotes[?key]))
       || authorizer.group('sparkquota.io').resource('sparkquotas').namespace(object.metadata.name).check('release').allowed()
-    message: The label sparkquota.io/enforce and its annotation follow the namespace's SparkQuotas, and cannot be changed.
+    message: The label sparkquota.io/enforce and its annotations follow the namespace's SparkQuotas, and cannot be changed.
     reason: Forbidden
   - expression: >-
       !variables.operator || (
         (variables.labels.map(key, key) + variables.oldLabels.map(key, key))
           .all(key, key == 'sparkquota.io/enforce' || variables.labels[?key] == variables.oldLabels[?key])
         && (variables.notes.map(key, key) + variables.oldNotes.map(key, key))
-          .all(key, key == 'sparkquota.io/enforced-since' || variables.notes[?key] == variables.oldNotes[?key])
+          .all(key, key in {{ $namespaceNotes }} || variables.notes[?key] == variables.oldNotes[?key])
         && object.metadata.?finalizers == oldObject.metadata.?finalizers
         && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences)
-    message: SparkQuota may only change its own label and annotation.
+    message: SparkQuota may only change its own label and annotations.
     reason: Forbidden
 ---
 {{ include "sparkquota.binding" "sparkquota-namespaces" }}

@@ -190,7 +190,7 @@ pub(super) fn of_quota(quota: &QuotaObject, report: &QuotaReport, enforcement: &
             ..Finding::new(Kind::Enforcing, false, "SettingUp", "The gate is being put in place.")
         },
     });
-    if report.level.parent.is_some() {
+    if report.level.parent.is_some() || quota.rules.preemption.policy.is_some() {
         let starved = [
             (report.starved.guarantee, "BelowGuarantee", "below its guarantee"),
             (report.starved.fair_share, "BelowFairShare", "below the threshold of its fair share"),
@@ -198,7 +198,9 @@ pub(super) fn of_quota(quota: &QuotaObject, report: &QuotaReport, enforcement: &
         ];
         findings.push(match starved.into_iter().find_map(|(since, reason, what)| Some((since?, reason, what))) {
             Some((since, reason, what)) => {
-                let (has, policy) = (report.level.totals.committed().to_list(), report.level.preemption.policy);
+                let own_policy = quota.rules.preemption.policy.filter(|_| reason == "AppBelowShare");
+                let policy = own_policy.unwrap_or(report.level.preemption.policy);
+                let has = report.level.totals.committed().to_list();
                 let has = if has.is_empty() { "nothing" } else { &has };
                 let message = format!(
                     "Waiting {what} since {:.0}; it has {has}. The preemption policy is {policy:?}.",

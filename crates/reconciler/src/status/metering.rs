@@ -1,10 +1,10 @@
-//! A quota's meter and starvation clocks, as its status stores them.
+//! A quota's meter, as its status stores it.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
-use sparkquota_crd::{Figures, Metering, SparkQuotaStatus, StarvedSince};
+use sparkquota_crd::{Figures, Metering, SparkQuotaStatus};
 use sparkquota_footprint::pod::MAX_RESOURCES;
 use sparkquota_footprint::{Amount, Resource, Resources, quantity};
-use sparkquota_ledger::{HOUR, Meter, Millis, Span, Starvation};
+use sparkquota_ledger::{HOUR, Meter, Millis, Span};
 
 use crate::clock::timestamp;
 
@@ -34,9 +34,8 @@ fn metered(figures: &Figures) -> Resources {
     figures.iter().filter_map(amount).collect()
 }
 
-pub(super) fn store(status: &mut SparkQuotaStatus, meter: &Meter, starvation: Starvation) {
+pub(super) fn store(status: &mut SparkQuotaStatus, meter: &Meter) {
     let time = |time: Millis| Time(timestamp(time));
-    let since = |clock: Option<Millis>| clock.map(|since| MicroTime(timestamp(since)));
     status.consumed = figures(&meter.consumed);
     status.metering = Some(Metering {
         as_of: MicroTime(timestamp(meter.as_of)),
@@ -46,11 +45,6 @@ pub(super) fn store(status: &mut SparkQuotaStatus, meter: &Meter, starvation: St
         previous_end: time(meter.previous_period.end),
         previous: figures(&meter.previous),
         total: figures(&meter.total),
-    });
-    status.starved_since = (starvation != Starvation::default()).then(|| StarvedSince {
-        guarantee: since(starvation.guarantee),
-        fair_share: since(starvation.fair_share),
-        app_share: since(starvation.app_share),
     });
 }
 
@@ -65,14 +59,4 @@ pub(super) fn meter(status: &SparkQuotaStatus) -> Option<Meter> {
         previous: metered(&stored.previous),
         total: metered(&stored.total),
     })
-}
-
-pub(super) fn starvation(status: &SparkQuotaStatus) -> Starvation {
-    let stored = status.starved_since.clone().unwrap_or_default();
-    let clock = |since: Option<MicroTime>| since.map(|since| since.0.as_millisecond());
-    Starvation {
-        guarantee: clock(stored.guarantee),
-        fair_share: clock(stored.fair_share),
-        app_share: clock(stored.app_share),
-    }
 }

@@ -7,6 +7,7 @@ mod cadence;
 mod conditions;
 mod digest;
 mod metering;
+mod queue;
 mod record;
 mod render;
 mod target;
@@ -134,7 +135,7 @@ impl Publisher {
     pub fn inherit(&mut self, view: &View) {
         while let Some(key) = self.heirs.pop_first() {
             if let Some(quota) = view.quotas.get(&key) {
-                view.ledger().resume(&key, quota.record.meter.clone(), quota.record.starvation);
+                view.ledger().resume(&key, quota.record.meter.clone(), quota.record.queue.clone());
             }
         }
     }

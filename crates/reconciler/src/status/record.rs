@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 use sparkquota_crd::SparkQuotaStatus;
 use sparkquota_footprint::launcher::Object;
 use sparkquota_footprint::{Limits, Resources};
-use sparkquota_ledger::{Meter, Starvation};
+use sparkquota_ledger::{Meter, QueueState};
 
-use super::{Digest, metering};
+use super::{Digest, metering, queue};
 use crate::amounts::from_figures;
 
 #[derive(Clone, Debug)]
@@ -21,7 +21,7 @@ pub struct Record {
     pub(super) digest: Digest,
     /// From its status, like the rest.
     pub meter: Option<Meter>,
-    pub(crate) starvation: Starvation,
+    pub queue: QueueState,
     /// `used + reserved`.
     pub committed: Resources,
     pub fair_share: Limits,
@@ -42,7 +42,7 @@ impl Record {
             marks: to_raw_value(&marks).unwrap_or_default(),
             digest: Digest::of(&status),
             meter: metering::meter(&status),
-            starvation: metering::starvation(&status),
+            queue: queue::read(&status),
             committed: &used + &reserved,
             fair_share: from_figures(&status.level.fair_share),
         }

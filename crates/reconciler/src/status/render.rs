@@ -7,7 +7,7 @@ use sparkquota_footprint::{Limits, Resource, Resources};
 use sparkquota_ledger::{AppReport, LevelReport, QuotaKey, Reason, Wait};
 
 use super::conditions::{self, Finding, Kind};
-use super::{Digest, Target, metering};
+use super::{Digest, Target, metering, queue};
 use crate::View;
 use crate::amounts::{figures, shown};
 use crate::clock::timestamp;
@@ -53,7 +53,8 @@ fn quota(key: &QuotaKey, view: &View, enforcer: &Enforcer, stored: &Digest) -> O
         waiting_apps: report.waiting_apps.iter().map(waiting_app).collect(),
         ..SparkQuotaStatus::default()
     };
-    metering::store(&mut status, &report.meter, report.starvation);
+    metering::store(&mut status, &report.meter);
+    queue::store(&mut status, &report.queue);
     let sheet = Sheet::of_quota([&key.namespace, &key.name], &quota.rules, &report, &status.level.conditions);
     Some(Rendered { status, sheet, busy: !report.level.totals.used.is_zero() })
 }

@@ -12,6 +12,7 @@ use sparkquota_footprint::launcher::Launcher;
 use sparkquota_ledger::{Change, PodSet};
 use tokio::sync::{mpsc, watch};
 
+pub use objects::NamespaceMarks;
 pub(crate) use objects::{Item, NodeFacts, ObjectName};
 
 use crate::api::Failure;

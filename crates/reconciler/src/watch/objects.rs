@@ -32,10 +32,16 @@ pub(crate) enum Item {
     Quota(Box<QuotaObject>),
     Pool(Box<PoolObject>),
     Node(NodeFacts),
-    /// Since when its pods are gated; `None` if its marks are not as we write them.
-    Namespace(Option<Millis>),
+    Namespace(NamespaceMarks),
     /// A ResourceQuota that counts Spark's pods.
     Overlap,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NamespaceMarks {
+    /// Since when its pods are gated; `None` if its marks are not as we write them.
+    pub since: Option<Millis>,
+    pub quota_labels: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,7 +87,10 @@ impl Source {
             Self::Namespaces => {
                 let is_ours = meta.labels.get(marks::ENFORCE_LABEL).is_some_and(|value| value.0 == "true");
                 let since = meta.annotation(marks::ENFORCED_SINCE).and_then(|seconds| seconds.parse::<u32>().ok());
-                Some(Item::Namespace(since.filter(|_| is_ours).map(|seconds| Millis::from(seconds) * 1000)))
+                Some(Item::Namespace(NamespaceMarks {
+                    since: since.filter(|_| is_ours).map(|seconds| Millis::from(seconds) * 1000),
+                    quota_labels: meta.annotation(marks::QUOTA_LABELS).unwrap_or_default().to_owned(),
+                }))
             }
             Self::ResourceQuotas => counts_spark_pods(&object.spec().ok()?).then_some(Item::Overlap),
         }

@@ -112,7 +112,7 @@ impl Watcher {
                 let object = protobuf::unwrap(&event.object.raw)?;
                 if event.kind == "ERROR" {
                     let Status { message, code } = protobuf::decode(object)?;
-                    return Err(Failure { code: u16::try_from(code).ok(), message, retry_after: None });
+                    return Err(Failure { code: u16::try_from(code).ok(), ..Failure::unanswered(message) });
                 }
                 let pod = protobuf::decode::<Pod>(object);
                 let change = match (text(&event.kind), &pod) {

@@ -1,29 +1,65 @@
-//! Answers the ledger's questions about objects that are not watched.
+//! Answers the ledger's questions about objects that are not watched. Each is read once; the ledger asks again.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
 use serde::Deserialize;
 use sparkquota_footprint::launcher::submit::{self, SettingsSource};
-use sparkquota_footprint::{BadValue, Footprint};
-use sparkquota_ledger::{Change, Effect, RunRef};
+use sparkquota_footprint::{BadValue, Owner};
+use sparkquota_ledger::{Answer, Change, Lookup, Question, RunRef};
 
 use super::Aftermath;
-use crate::api::{self, Backoff, Failure};
+use super::lanes::Lanes;
+use crate::api::{self, Failure};
 
-/// spark-submit creates the ConfigMap up to 1.3 s after the driver, and later on a busy machine.
-const CONFIG_MAP_PATIENCE: Duration = Duration::from_secs(12);
-const POLL: Duration = Duration::from_millis(100);
-
-#[derive(Deserialize)]
-struct ConfigMap {
-    #[serde(default)]
-    data: BTreeMap<String, String>,
+/// The lookups under way. They only read, so they need no lease and outlast a term.
+pub(crate) struct Lookups {
+    client: Client,
+    lanes: Lanes<Lookup>,
 }
 
-/// Repeats a read until the API server answers it or forbids it.
+impl Lookups {
+    pub fn new(client: Client) -> Self {
+        Self { client, lanes: Lanes::new(64, 32) }
+    }
+
+    pub fn submit(&mut self, lookups: Vec<Lookup>) {
+        for lookup in lookups {
+            self.lanes.push(lookup.run.namespace.clone(), lookup);
+        }
+        self.lanes.dispatch(|lookup| {
+            let client = self.client.clone();
+            async move {
+                let answer = answer(&client, &lookup).await;
+                Aftermath { change: Some(Change::Answer(lookup.run, answer)), ..Aftermath::default() }
+            }
+        });
+    }
+
+    /// Nothing is lost if this is cancelled.
+    pub async fn finished(&mut self) -> Aftermath {
+        self.lanes.finished().await
+    }
+}
+
+pub(super) async fn answer(client: &Client, lookup: &Lookup) -> Answer {
+    match (try_answer(client, lookup).await, &lookup.question) {
+        (Ok(answer), _) => answer,
+        (Err(failure), _) if !failure.is(403) => Answer::Unavailable,
+        (Err(failure), Question::Settings { .. }) => unreadable(&lookup.run, &failure.message),
+        // If we may not look, releasing a leftover is the smaller harm.
+        (Err(_), Question::Owner(_)) => Answer::OwnerRuns,
+    }
+}
+
+pub(crate) async fn try_answer(client: &Client, lookup: &Lookup) -> Result<Answer, Failure> {
+    match &lookup.question {
+        Question::Settings { source, spark_version } => settings(client, &lookup.run, source, spark_version).await,
+        Question::Owner(owner) => check_owner(client, &lookup.run, owner).await,
+    }
+}
+
 async fn read<T: serde::de::DeserializeOwned>(
     client: &Client,
     run: &RunRef,
@@ -33,61 +69,64 @@ async fn read<T: serde::de::DeserializeOwned>(
     if !api::is_name(name) {
         return Ok(None);
     }
-    let mut backoff = Backoff::default();
-    loop {
-        match api::get(client, &format!("/api/v1/namespaces/{}/{kind}/{name}", run.namespace)).await {
-            Err(failure) if !failure.is(403) => backoff.wait(&failure).await,
-            answer => return answer,
-        }
-    }
+    api::get(client, &format!("/api/v1/namespaces/{}/{kind}/{name}", run.namespace)).await
+}
+
+async fn check_owner(client: &Client, run: &RunRef, owner: &Owner) -> Result<Answer, Failure> {
+    let Some(pod) = read::<Pod>(client, run, "pods", &owner.name).await? else { return Ok(Answer::OwnerGone) };
+    let phase = pod.status.and_then(|status| status.phase);
+    let has_ended = matches!(phase.as_deref(), Some("Succeeded" | "Failed"));
+    Ok(if pod.metadata.uid == Some(owner.uid.to_string()) && !has_ended {
+        Answer::OwnerRuns
+    } else {
+        Answer::OwnerGone
+    })
+}
+
+#[derive(Deserialize)]
+struct ConfigMap {
+    #[serde(default)]
+    data: BTreeMap<String, String>,
+}
+
+fn unreadable(run: &RunRef, why: &str) -> Answer {
+    tracing::info!(namespace = %run.namespace, app = %run.app.id, why, "assuming one executor the size of the driver");
+    Answer::Settings(None)
+}
+
+fn without_value(bad: BadValue) -> String {
+    format!("{} {}", bad.field, bad.problem)
 }
 
 /// The settings may hold secrets, so only the footprint leaves this function.
-async fn footprint(client: &Client, run: &RunRef, source: &SettingsSource, version: &str) -> Result<Footprint, String> {
-    let started = Instant::now();
-    let entry = async |name: &str, key: &str| loop {
-        match read::<ConfigMap>(client, run, "configmaps", name).await.map_err(|failure| failure.message)? {
-            Some(mut found) => return found.data.remove(key).ok_or_else(|| format!("ConfigMap {name} has no {key}")),
-            None if started.elapsed() >= CONFIG_MAP_PATIENCE => {
-                return Err(format!("ConfigMap {name:?} does not exist"));
-            }
-            None => tokio::time::sleep(POLL + started.elapsed() / 8).await,
-        }
+async fn settings(client: &Client, run: &RunRef, source: &SettingsSource, version: &str) -> Result<Answer, Failure> {
+    let entry = |mut found: ConfigMap, name: &str, key: &str| {
+        found.data.remove(key).ok_or_else(|| format!("ConfigMap {name} has no {key}"))
     };
-    let properties = entry(&source.properties, submit::PROPERTIES_KEY).await?;
-    let without_value = |bad: BadValue| format!("{} {}", bad.field, bad.problem);
-    let mut submission = submit::from_properties(&properties, version).map_err(without_value)?;
+    let Some(found) = read(client, run, "configmaps", &source.properties).await? else {
+        return Ok(Answer::SettingsMissing(None));
+    };
+    let properties = entry(found, &source.properties, submit::PROPERTIES_KEY);
+    let mut submission =
+        match properties.and_then(|text| submit::from_properties(&text, version).map_err(without_value)) {
+            Ok(submission) => submission,
+            Err(why) => return Ok(unreadable(run, &why)),
+        };
+    let mut is_template_missing = false;
     if let Some(name) = &source.executor_template {
-        let text = entry(name, submit::TEMPLATE_KEY).await;
-        match text.and_then(|text| submit::read_template(&text).map_err(without_value)) {
-            Ok(template) => submission.executor.template = template,
-            Err(why) => {
-                tracing::warn!(namespace = %run.namespace, app = %run.app.id, why, "sizing executors without their template")
+        let found = read(client, run, "configmaps", name).await?;
+        let text = found.map(|found| entry(found, name, submit::TEMPLATE_KEY));
+        match text.map(|text| submit::read_template(&text?).map_err(without_value)) {
+            None => is_template_missing = true,
+            Some(Ok(template)) => submission.executor.template = template,
+            Some(Err(why)) => {
+                tracing::warn!(namespace = %run.namespace, app = %run.app.id, why, "sizing executors without their template");
             }
         }
     }
-    submission.estimate().map(|estimate| estimate.footprint()).map_err(without_value)
-}
-
-pub(super) async fn carry_out(client: Client, effect: Effect) -> Aftermath {
-    let change = match effect {
-        Effect::ReadSettings { run, source, version } => {
-            let footprint = footprint(&client, &run, &source, &version).await.inspect_err(|why| {
-                tracing::info!(namespace = %run.namespace, app = %run.app.id, why, "assuming one executor the size of the driver");
-            });
-            Some(Change::Settings(run, footprint.ok().map(Box::new)))
-        }
-        Effect::CheckOwner { run, owner } => {
-            let runs = |pod: Pod| {
-                let phase = pod.status.and_then(|status| status.phase);
-                pod.metadata.uid == Some(owner.uid.to_string())
-                    && !matches!(phase.as_deref(), Some("Succeeded" | "Failed"))
-            };
-            // If we may not look, releasing a leftover is the smaller harm.
-            let alive = read(&client, &run, "pods", &owner.name).await.map_or(true, |pod| pod.is_some_and(runs));
-            Some(Change::Owner(run, alive))
-        }
-        _ => None,
-    };
-    Aftermath { change, ..Aftermath::default() }
+    Ok(match submission.estimate().map(|estimate| Box::new(estimate.footprint())) {
+        Ok(footprint) if is_template_missing => Answer::SettingsMissing(Some(footprint)),
+        Ok(footprint) => Answer::Settings(Some(footprint)),
+        Err(bad) => unreadable(run, &without_value(bad)),
+    })
 }

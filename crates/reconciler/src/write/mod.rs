@@ -2,7 +2,7 @@
 
 mod events;
 mod lanes;
-mod lookups;
+pub(crate) mod lookups;
 pub(crate) mod pods;
 
 use std::sync::Arc;
@@ -10,12 +10,13 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use kube::Client;
 use sparkquota_footprint::Uid;
-use sparkquota_ledger::{Change, Effect};
+use sparkquota_ledger::{Change, Effect, Outcome};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 pub(crate) use events::Event;
 use lanes::Lanes;
+use pods::PodJob;
 
 use crate::Health;
 use crate::api::Failure;
@@ -51,15 +52,16 @@ impl Pen {
 #[derive(Default)]
 pub(crate) struct Aftermath {
     pub change: Option<Change>,
+    /// How the write of this pod ended.
+    pub write: Option<(Uid, Outcome)>,
     pub event: Option<Event>,
     /// The rest of a job that must wait, and so gives up its place.
     pub later: Option<BoxFuture<'static, Aftermath>>,
 }
 
-/// Three kinds of work, apart, so that neither slow lookups nor a flood of events delays a release.
+/// Two kinds of work, apart, so that a flood of events delays no release.
 pub(crate) struct Writer {
-    pods: Lanes<Effect>,
-    lookups: Lanes<Effect>,
+    pods: Lanes<PodJob>,
     events: Lanes<Event>,
     /// Writes being repeated, and the requests that they may have open at once.
     lingering: JoinSet<Aftermath>,
@@ -70,7 +72,6 @@ impl Default for Writer {
     fn default() -> Self {
         Self {
             pods: Lanes::new(32, 8),
-            lookups: Lanes::new(64, 32),
             events: Lanes::new(2, 1),
             lingering: JoinSet::new(),
             repeats: Arc::new(Semaphore::new(8)),
@@ -80,13 +81,13 @@ impl Default for Writer {
 
 impl Writer {
     pub fn submit(&mut self, effect: Effect, pen: &Pen) {
-        match &effect {
-            Effect::Release { pod, .. } | Effect::Evict { pod, .. } => self.pods.push(pod.namespace.clone(), effect),
-            Effect::ReadSettings { run, .. } | Effect::CheckOwner { run, .. } => {
-                self.lookups.push(run.namespace.clone(), effect)
-            }
-            Effect::Notify(notice) => self.announce(Event::of(notice), pen),
-        }
+        let job = match effect {
+            Effect::Release(release) => PodJob::Release(release),
+            Effect::Evict(eviction) => PodJob::Evict(eviction),
+            Effect::Verify { pod, was_release } => PodJob::Verify { pod, was_release },
+            Effect::Notify(notice) => return self.announce(Event::of(&notice), pen),
+        };
+        self.pods.push(job.pod().namespace.clone(), job);
     }
 
     pub fn announce(&mut self, event: Event, pen: &Pen) {
@@ -99,8 +100,7 @@ impl Writer {
     }
 
     pub fn dispatch(&mut self, pen: &Pen) {
-        self.pods.dispatch(|effect| pods::carry_out(pen.clone(), effect, self.repeats.clone()));
-        self.lookups.dispatch(|effect| lookups::carry_out(pen.client.clone(), effect));
+        self.pods.dispatch(|job| pods::carry_out(pen.clone(), job, self.repeats.clone()));
         self.events.dispatch(|event| event.send(pen.clone()));
     }
 
@@ -109,7 +109,6 @@ impl Writer {
         let mut done = tokio::select! {
             Some(Ok(done)) = self.lingering.join_next() => done,
             done = self.pods.finished() => done,
-            done = self.lookups.finished() => done,
             done = self.events.finished() => done,
         };
         if let Some(later) = done.later.take() {

@@ -1,4 +1,7 @@
 //! Releases and evictions.
+//!
+//! A failure is never judged by its message, which a webhook writes. Where it matters whether the pod is gone, or
+//! whether an earlier attempt went through, the pod is read.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,11 +11,11 @@ use k8s_openapi::api::core::v1::PodSchedulingGate;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use sparkquota_footprint::{Role, Stamp, marks};
-use sparkquota_ledger::{Change, Effect, Millis, PodRef};
+use sparkquota_footprint::{Role, marks};
+use sparkquota_ledger::{Answer, Change, Eviction, Outcome, PodRef, Release};
 use tokio::sync::Semaphore;
 
-use super::{Aftermath, Event, Pen};
+use super::{Aftermath, Event, Pen, lookups};
 use crate::api::{self, Backoff, Failure};
 
 /// Whatever grace period a victim asks for, the starved quota waits no longer than this.
@@ -24,11 +27,13 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Removes our gate by name and no other. The UID makes the patch fail on a newer pod of the same name.
 /// Without a stamp, any that the pod's author wrote are cleared.
-pub(crate) fn release_patch(uid: &str, stamp: Option<(&Stamp, Millis)>) -> Value {
+pub(crate) fn release_patch(uid: &str, release: Option<&Release>) -> Value {
+    let stamp = release.and_then(|release| release.stamp.as_ref());
     let annotations = json!({
-        marks::QUOTA: stamp.map(|(stamp, _)| &stamp.quota),
-        marks::FLOOR: stamp.and_then(|(stamp, _)| stamp.floor.as_ref()).map(|floor| floor.to_list()),
-        marks::RELEASED: stamp.map(|(_, at)| (at / 1000).to_string()),
+        marks::QUOTA: stamp.map(|stamp| &stamp.quota),
+        marks::FLOOR: stamp.and_then(|stamp| stamp.floor.as_ref()).map(|floor| floor.to_list()),
+        marks::RELEASED: stamp.and(release).map(|release| (release.at / 1000).to_string()),
+        marks::ORDER: release.and_then(|release| release.order).map(|order| order.to_string()),
     });
     json!({
         "metadata": {"uid": uid, "annotations": annotations},
@@ -36,19 +41,35 @@ pub(crate) fn release_patch(uid: &str, stamp: Option<(&Stamp, Millis)>) -> Value
     })
 }
 
-/// Whether trying again would get the same answer. A disruption budget answers 429, as throttling does, and two of them
-/// answer 500.
-fn is_final(failure: &Failure) -> bool {
-    let is_budget = ["disruption budget", "PodDisruptionBudget"].iter().any(|text| failure.message.contains(text));
-    is_budget || (failure.is_refusal() && ![401, 409, 429].into_iter().any(|code| failure.is(code)))
+pub(super) enum PodJob {
+    Release(Box<Release>),
+    Evict(Box<Eviction>),
+    /// Reads whether a write that was reported done has taken effect.
+    Verify {
+        pod: PodRef,
+        was_release: bool,
+    },
 }
 
-/// A release or an eviction.
-struct Write {
-    pen: Pen,
-    effect: Effect,
-    pod: PodRef,
-    path: String,
+impl PodJob {
+    pub fn pod(&self) -> &PodRef {
+        match self {
+            Self::Release(release) => &release.pod,
+            Self::Evict(eviction) => &eviction.pod,
+            Self::Verify { pod, .. } => pod,
+        }
+    }
+
+    fn is_release(&self) -> bool {
+        matches!(self, Self::Release(_) | Self::Verify { was_release: true, .. })
+    }
+}
+
+/// Whether trying again would get the same answer. A disruption budget answers 429, as throttling does, and two of them
+/// answer 500 with no cause. Another victim is better tried than that waited out.
+fn is_final(failure: &Failure, is_release: bool) -> bool {
+    let is_budget = failure.causes.iter().any(|cause| cause == "DisruptionBudget") || failure.is(500);
+    (is_budget && !is_release) || (failure.is_refusal() && ![401, 409, 429].into_iter().any(|code| failure.is(code)))
 }
 
 #[derive(Deserialize)]
@@ -64,101 +85,143 @@ struct Gates {
     scheduling_gates: Vec<PodSchedulingGate>,
 }
 
+struct Write {
+    pen: Pen,
+    job: PodJob,
+    path: String,
+    /// Bounds the requests that all repeated writes have open at once.
+    repeats: Arc<Semaphore>,
+}
+
 impl Write {
-    /// A pod that is gone needs nothing more; the watch will show that.
     async fn attempt(&self) -> Result<(), Failure> {
-        let (Self { pen, pod, path, .. }, timeout) = (self, SERVER_TIMEOUT.as_secs());
-        let outcome = if let Effect::Release { stamp, at, .. } = &self.effect {
-            let patch = release_patch(&pod.uid.to_string(), stamp.as_ref().map(|stamp| (stamp, *at)));
-            let path = format!("{path}?timeout={timeout}s&fieldManager=sparkquota:{}:{}", pen.term.0, pen.term.1);
-            pen.once("release", api::patch(&pen.client, &path, api::STRATEGIC_PATCH, &patch)).await
-        } else {
-            let options =
-                json!({"preconditions": {"uid": pod.uid.to_string()}, "gracePeriodSeconds": EVICTION_GRACE_SECONDS});
-            let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": options});
-            let path = format!("{path}/eviction?timeout={timeout}s");
-            pen.once("eviction", api::store(&pen.client, Method::POST, &path, &eviction)).await
-        };
-        let is_gone = |failure: &Failure| {
-            failure.is(404) || ["metadata.uid", "UID in"].iter().any(|text| failure.message.contains(text))
-        };
-        outcome.map(drop).or_else(|failure| if is_gone(&failure) { Ok(()) } else { Err(failure) })
+        let (Self { pen, path, .. }, timeout) = (self, SERVER_TIMEOUT.as_secs());
+        let uid = self.job.pod().uid.to_string();
+        match &self.job {
+            PodJob::Release(release) => {
+                let patch = release_patch(&uid, Some(release));
+                let path = format!("{path}?timeout={timeout}s&fieldManager=sparkquota:{}:{}", pen.term.0, pen.term.1);
+                pen.once("release", api::patch(&pen.client, &path, api::STRATEGIC_PATCH, &patch)).await.map(drop)
+            }
+            PodJob::Evict(eviction) => {
+                let options = json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": EVICTION_GRACE_SECONDS});
+                let metadata = json!({"name": eviction.pod.name});
+                let body = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options});
+                let path = format!("{path}/eviction?timeout={timeout}s");
+                pen.once("eviction", api::store::<api::Written>(&pen.client, Method::POST, &path, &body))
+                    .await
+                    .map(drop)
+            }
+            PodJob::Verify { .. } if self.is_needless().await => Ok(()),
+            PodJob::Verify { .. } => Err(Failure::unanswered("the API server accepted it, and the pod did not change")),
+        }
     }
 
     /// Repeats the write for a while. If an attempt got no clear answer, a later refusal proves nothing about it, so the
     /// pod itself is asked once no attempt can still be under way.
-    async fn insist(&self, mut failure: Failure, repeats: &Semaphore) -> Result<(), Failure> {
+    async fn repeat(&self, mut failure: Failure) -> Result<(), Failure> {
         let (mut backoff, mut in_doubt, started) = (Backoff::default(), false, Instant::now());
-        while !is_final(&failure) {
+        loop {
+            // These are also the answers for a pod that is gone, or has been replaced under its name.
+            if [404, 409, 422].into_iter().any(|code| failure.is(code)) && self.is_needless().await {
+                return Ok(());
+            }
+            if is_final(&failure, self.job.is_release()) {
+                break;
+            }
             in_doubt |= !failure.is_refusal();
             if started.elapsed() > PATIENCE {
                 break;
             }
             backoff.wait(&failure).await;
-            let _turn = repeats.acquire().await;
+            let _turn = self.repeats.acquire().await;
             let Err(next) = self.attempt().await else { return Ok(()) };
             failure = next;
         }
-        if !in_doubt {
-            return Err(failure);
+        if in_doubt {
+            tokio::time::sleep(SERVER_TIMEOUT * 2).await;
+            if self.is_needless().await {
+                return Ok(());
+            }
         }
-        tokio::time::sleep(SERVER_TIMEOUT * 2).await;
-        loop {
-            let stored = async {
-                let _turn = repeats.acquire().await;
-                api::get::<Stored>(&self.pen.client, &self.path).await
-            };
-            match stored.await {
-                Ok(stored) => {
-                    return if stored.is_some_and(|stored| self.is_undone(&stored)) { Err(failure) } else { Ok(()) };
-                }
+        Err(failure)
+    }
+
+    /// Whether the pod is gone, or is as the write would leave it. The watch will show that.
+    async fn is_needless(&self) -> bool {
+        let mut backoff = Backoff::default();
+        let stored = loop {
+            let turn = self.repeats.acquire().await;
+            let read = api::get::<Stored>(&self.pen.client, &self.path).await;
+            drop(turn);
+            match read {
+                Ok(stored) => break stored,
                 Err(failure) => backoff.wait(&failure).await,
             }
-        }
+        };
+        let Some(Stored { metadata, spec }) = stored else { return true };
+        let is_held = spec.scheduling_gates.iter().any(|gate| gate.name == marks::GATE);
+        metadata.uid != Some(self.job.pod().uid.to_string())
+            || metadata.deletion_timestamp.is_some()
+            || (self.job.is_release() && !is_held)
     }
 
-    fn is_undone(&self, stored: &Stored) -> bool {
-        let is_held = stored.spec.scheduling_gates.iter().any(|gate| gate.name == marks::GATE);
-        let is_release = matches!(self.effect, Effect::Release { .. });
-        stored.metadata.uid == Some(self.pod.uid.to_string())
-            && stored.metadata.deletion_timestamp.is_none()
-            && (is_held || !is_release)
+    /// `Some` if the answer that a release rests on is no longer the same.
+    async fn withdrawal(&self) -> Option<Aftermath> {
+        let PodJob::Release(release) = &self.job else { return None };
+        let (lookup, expected) = release.provided.as_ref()?;
+        let answer = lookups::answer(&self.pen.client, lookup).await;
+        // With no answer the room goes to others for a while, as after a refusal.
+        let outcome = if answer == Answer::Unavailable { Outcome::Refused } else { Outcome::Withdrawn };
+        (answer != *expected).then(|| Aftermath {
+            change: Some(Change::Answer(lookup.run.clone(), answer)),
+            write: Some((release.pod.uid, outcome)),
+            ..Aftermath::default()
+        })
     }
 
-    fn conclude(&self, outcome: Result<(), Failure>) -> Aftermath {
-        let (health, pod) = (&self.pen.health, &self.pod);
-        let (change, event) = match (&self.effect, outcome) {
-            (Effect::Release { role, at, created, .. }, Ok(())) => {
-                let role = if *role == Role::Driver { "driver" } else { "executor" };
-                health.wait.with_label_values(&[role]).observe((at - created).max(0) as f64 / 1000.0);
-                (None, None)
+    fn conclude(&self, result: Result<(), Failure>) -> Aftermath {
+        let (health, pod) = (&self.pen.health, self.job.pod());
+        let mut event = None;
+        match (&self.job, &result) {
+            (PodJob::Release(release), Ok(())) => {
+                let role = if release.role == Role::Driver { "driver" } else { "executor" };
+                health.wait.with_label_values(&[role]).observe((release.at - release.created).max(0) as f64 / 1000.0);
             }
-            (Effect::Evict { quota, why, .. }, Ok(())) => {
+            (PodJob::Evict(eviction), Ok(())) => {
+                let Eviction { quota, why, .. } = &**eviction;
                 tracing::info!(namespace = %pod.namespace, pod = %pod.name, why, "evicted an executor");
                 health.preemptions.with_label_values(&[&*quota.namespace, &*quota.name]).inc();
-                (None, Some(Event::on_pod(pod, "Preempted", format!("Evicted: {why}."))))
+                event = Some(Event::on_pod(pod, "Preempted", format!("Evicted: {why}.")));
             }
-            (Effect::Evict { why, .. }, Err(failure)) => {
-                let message = format!("Could not be evicted, though {why}: {failure}");
-                (Some(Change::EvictionRefused(pod.uid)), Some(Event::on_pod(pod, "PreemptionRefused", message)))
+            (PodJob::Evict(eviction), Err(failure)) => {
+                let message = format!("Could not be evicted, though {}: {failure}", eviction.why);
+                event = Some(Event::on_pod(pod, "PreemptionRefused", message));
             }
-            (_, Err(failure)) => {
-                tracing::warn!(namespace = %pod.namespace, pod = %pod.name, %failure, "a release was refused");
-                (Some(Change::ReleaseRefused(pod.uid)), None)
+            (PodJob::Verify { .. }, Ok(())) => {}
+            (job, Err(failure)) => {
+                let what = if job.is_release() { "a release" } else { "an eviction" };
+                tracing::warn!(namespace = %pod.namespace, pod = %pod.name, %failure, "{what} was refused");
             }
-            (_, Ok(())) => (None, None),
-        };
-        Aftermath { change, event, later: None }
+        }
+        let outcome = if result.is_ok() { Outcome::Done } else { Outcome::Refused };
+        Aftermath { write: Some((pod.uid, outcome)), event, ..Aftermath::default() }
     }
 }
 
-pub(super) async fn carry_out(pen: Pen, effect: Effect, repeats: Arc<Semaphore>) -> Aftermath {
-    let (Effect::Release { pod, .. } | Effect::Evict { pod, .. }) = &effect else { return Aftermath::default() };
-    let (pod, path) = (pod.clone(), format!("/api/v1/namespaces/{}/pods/{}", pod.namespace, pod.name));
-    let write = Write { pen, effect, pod, path };
-    let Err(failure) = write.attempt().await else { return write.conclude(Ok(())) };
-    let later = async move { write.conclude(write.insist(failure, &repeats).await) };
-    Aftermath { later: Some(Box::pin(later)), ..Aftermath::default() }
+pub(super) async fn carry_out(pen: Pen, job: PodJob, repeats: Arc<Semaphore>) -> Aftermath {
+    let path = format!("/api/v1/namespaces/{}/pods/{}", job.pod().namespace, job.pod().name);
+    let write = Write { pen, job, path, repeats };
+    if let Some(withdrawn) = write.withdrawal().await {
+        return withdrawn;
+    }
+    match write.attempt().await {
+        Err(failure) if !matches!(write.job, PodJob::Verify { .. }) => {
+            let later = async move { write.conclude(write.repeat(failure).await) };
+            Aftermath { later: Some(Box::pin(later)), ..Aftermath::default() }
+        }
+        result => write.conclude(result),
+    }
 }
 
 #[cfg(test)]
@@ -166,13 +229,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_disruption_budget_ends_an_eviction_and_throttling_does_not() {
-        let ends = |code, message: &str| is_final(&Failure { code: Some(code), ..Failure::unanswered(message) });
-        assert!(ends(429, "Cannot evict pod as it would violate the pod's disruption budget."));
-        assert!(ends(
-            500,
-            "This pod has more than one PodDisruptionBudget, which the eviction subresource does not support."
-        ));
-        assert!(!ends(429, "Too many requests, please try again later."));
+    fn a_disruption_budget_ends_an_eviction_and_throttling_does_not_whatever_they_say() {
+        let ends = |code, causes: &[&str], is_release| {
+            let causes = causes.iter().map(|cause| cause.to_string()).collect();
+            is_final(&Failure { code: Some(code), causes, ..Failure::unanswered("disruption budget") }, is_release)
+        };
+        assert!(ends(429, &["DisruptionBudget"], false) && ends(500, &[], false));
+        assert!(!ends(429, &[], false) && !ends(500, &[], true));
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use sparkquota_e2e::process::memory_mib;
 use sparkquota_footprint::launcher::app_of;
 use sparkquota_footprint::{Limits, Phase, PodFacts, Resource, Resources, Role, Shape, Uid};
-use sparkquota_ledger::{Change, Effect, Ledger, Millis, PodSet, Policy, PoolRules, QuotaKey, QuotaRules, Sharing};
+use sparkquota_ledger::{Change, Effect, Ledger, Millis, PodSet, PoolRules, QuotaKey, QuotaRules, Sharing};
 
 use crate::load::namespace;
 use crate::{figure, percentile, timed};
@@ -43,6 +43,8 @@ impl Bench {
             version: self.pods,
             phase: Phase::Live,
             held,
+            version_is_stamped: false,
+            has_other_gate: false,
             shape: Shape { role, size, labels, ..Shape::default() },
         };
         (uid, Change::Pod(Box::new(facts)))
@@ -61,7 +63,7 @@ impl Bench {
             .ledger
             .act()
             .into_iter()
-            .filter_map(|effect| if let Effect::Release { pod, .. } = effect { Some(pod.uid) } else { None });
+            .filter_map(|effect| if let Effect::Release(release) = effect { Some(release.pod.uid) } else { None });
         self.ledger.take_changed();
         released.collect()
     }
@@ -98,11 +100,7 @@ fn tree(quotas: usize) -> [f64; 5] {
     let (before, mut bench) = (memory(), Bench::default());
     let fan = (quotas as f64).cbrt().ceil() as usize;
     let mut pool = |name: String, parent: Option<String>, hard| {
-        let rules = PoolRules {
-            sharing: Sharing { parent, hard, ..Sharing::default() },
-            policy: Some(Policy::Never),
-            ..PoolRules::default()
-        };
+        let rules = PoolRules { sharing: Sharing { parent, hard, ..Sharing::default() }, ..PoolRules::default() };
         bench.ledger.apply(Change::Pool(name, Some(rules)), 0);
     };
     pool("root".to_owned(), None, limits(quotas * 30));

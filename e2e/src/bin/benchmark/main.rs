@@ -6,6 +6,7 @@ mod burst;
 mod kueue;
 mod ledger;
 mod load;
+mod queue;
 mod reporting;
 mod scale;
 
@@ -69,10 +70,13 @@ pub async fn writes(api: &Api) -> f64 {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let mut arguments = std::env::args().skip(1);
-    let (part, size) =
-        (arguments.next(), arguments.next().map(|size| size.parse::<usize>().expect("SIZE is a number")));
-    match part.as_deref() {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let part = arguments.first().map(String::as_str);
+    if part == Some("queue") {
+        return queue::run(&arguments[1..]);
+    }
+    let size = arguments.get(1).map(|size| size.parse::<usize>().expect("SIZE is a number"));
+    match part {
         Some("reporting") => reporting::run(size.unwrap_or(20_000)).await,
         Some("burst") => burst::run(size.unwrap_or(2000)).await,
         Some("ledger") => ledger::run(),

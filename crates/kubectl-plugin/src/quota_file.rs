@@ -1,0 +1,106 @@
+//! Reads quotas and pools from files, and refuses what the API server would.
+
+use anyhow::{Context, Result, bail};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
+};
+use kube::CustomResourceExt;
+use serde_json::Value;
+use sparkquota_crd::{SparkQuota, SparkQuotaPool};
+use sparkquota_footprint::BadValue;
+use sparkquota_ledger::QuotaKey;
+use sparkquota_reconciler::{PoolObject, QuotaObject};
+use sparkquota_simulator::describe::Level;
+
+use crate::manifests::{File, decode};
+
+/// Objects of other kinds are passed over. A quota that names no namespace is in `namespace`.
+pub fn read(paths: &[String], namespace: &str) -> Result<Vec<Level>> {
+    let (quota_schema, pool_schema) = (schema(SparkQuota::crd()), schema(SparkQuotaPool::crd()));
+    let mut levels = Vec::new();
+    for path in paths {
+        let file = File::read(path)?;
+        for (line, object) in file.objects()? {
+            let (kind, name) = (object["kind"].as_str().unwrap_or_default(), &object["metadata"]["name"]);
+            let level = match kind {
+                "SparkQuota" => check("", &object, &quota_schema).and_then(|()| quota(&object, namespace)),
+                "SparkQuotaPool" => check("", &object, &pool_schema).and_then(|()| pool(&object)),
+                _ if object["apiVersion"].as_str().is_some_and(|version| version.starts_with("sparkquota.io/")) => {
+                    bail!("{}:{line}: kind: {kind:?} is neither SparkQuota nor SparkQuotaPool", file.name)
+                }
+                _ => continue,
+            };
+            levels.push(level.with_context(|| format!("{}:{line}: {kind} {name}", file.name))?);
+        }
+    }
+    if !levels.iter().any(|level| matches!(level, Level::Quota(..))) {
+        bail!("{}: there is no SparkQuota in it", paths.join(", "));
+    }
+    Ok(levels)
+}
+
+fn refuse(problems: &[BadValue], name: &str) -> Result<()> {
+    if name.is_empty() {
+        bail!("metadata.name is missing");
+    }
+    problems.first().map_or(Ok(()), |problem| bail!("{problem}"))
+}
+
+fn quota(object: &Value, default_namespace: &str) -> Result<Level> {
+    let object = decode(object)?;
+    let (quota, meta) = (QuotaObject::of(&object), &object.metadata);
+    refuse(&quota.problems, &meta.name)?;
+    let namespace = if meta.namespace.is_empty() { default_namespace } else { &meta.namespace };
+    Ok(Level::Quota(QuotaKey::new(namespace, &meta.name), quota.rules))
+}
+
+fn pool(object: &Value) -> Result<Level> {
+    let object = decode(object)?;
+    let pool = PoolObject::of(&object);
+    refuse(&pool.problems, &object.metadata.name)?;
+    if pool.nodes.is_some() {
+        bail!("spec.capacityFrom: a simulation has no nodes; replace it with their capacity in spec.hard");
+    }
+    Ok(Level::Pool(object.metadata.name, pool.rules))
+}
+
+fn schema(crd: CustomResourceDefinition) -> JSONSchemaProps {
+    let schemas = crd.spec.versions.into_iter().filter_map(|version| version.schema?.open_api_v3_schema);
+    let mut schema = schemas.into_iter().next().unwrap_or_default();
+    // Only the spec bears on a simulation.
+    for field in ["apiVersion", "kind", "metadata", "status"] {
+        schema.properties.get_or_insert_default().insert(field.to_owned(), JSONSchemaProps::default());
+    }
+    schema
+}
+
+/// Decoding lets unknown fields and numbers out of range pass, since the API server has refused those already.
+fn check(path: &str, value: &Value, schema: &JSONSchemaProps) -> Result<()> {
+    match (value, &schema.properties, &schema.items) {
+        (Value::Object(fields), Some(known), _) => {
+            for (name, value) in fields {
+                let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
+                let Some(schema) = known.get(name) else {
+                    let nearest = known.keys().min_by_key(|known| strsim::levenshtein(known, name));
+                    bail!("{path:?} is not a field; the nearest is {}", nearest.map_or("none", String::as_str));
+                };
+                check(&path, value, schema)?;
+            }
+        }
+        (Value::Array(items), _, Some(JSONSchemaPropsOrArray::Schema(schema))) => {
+            for (at, item) in items.iter().enumerate() {
+                check(&format!("{path}[{at}]"), item, schema)?;
+            }
+        }
+        (Value::Number(number), ..) => {
+            if let Some(least) = schema.minimum.filter(|least| number.as_f64() < Some(*least)) {
+                bail!("{path}: {number} is below {least}");
+            }
+            if let Some(most) = schema.maximum.filter(|most| number.as_f64() > Some(*most)) {
+                bail!("{path}: {number} is above {most}");
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! For how long room is kept for a request that does not fit.
+//!
+//! Kept room is idle, and an application in the way may be a stream that never ends. So each one is given only as long
+//! as the request had waited when it started, within bounds. After that, it is taken to stay.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use sparkquota_footprint::Resources;
+
+use super::{Candidate, Fit, Kept, Limit, Obstacle, Scope};
+use crate::model::{Kind, Millis};
+use crate::usage::Measure;
+
+/// Until a request has waited this long, smaller ones may overtake it.
+const OVERTAKEN_FOR: Millis = 60_000;
+/// The bounds on how long an application in the way is waited for, from its own start.
+const SHORTEST: Millis = 600_000;
+const LONGEST: Millis = 7_200_000;
+/// The application of a [`Kind::Minimum`] declared less than it needs, and others should not pay for that for long.
+const SHORTEST_FOR_A_MINIMUM: Millis = 60_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Patience {
+    /// It lets others overtake at first.
+    Usual,
+    None,
+}
+
+/// `None` if no room is kept for it now.
+pub(crate) fn keeps_room_until(
+    fit: &Fit,
+    candidate: Candidate,
+    obstacle: &Obstacle,
+    patience: Patience,
+) -> Option<Millis> {
+    let (request, now) = (candidate.request, fit.usage().now());
+    let is_minimum = request.kind == Kind::Minimum;
+    let is_due = is_minimum || patience == Patience::None || now - request.since() >= OVERTAKEN_FOR;
+    // Room is no use to one that a count stops, or that its own application is in the way of.
+    if !is_due || !matches!(obstacle, Obstacle::NoRoom(scope, _) if !matches!(scope, Scope::App(_))) {
+        return None;
+    }
+    let shortest = if is_minimum { SHORTEST_FOR_A_MINIMUM } else { SHORTEST };
+    let mut until = Millis::MAX;
+    let lapsed = fit.each_limit(candidate, |limit| {
+        if limit.lack(&Kept::default()).is_none() {
+            return ControlFlow::Continue(());
+        }
+        if !matches!(limit.scope, Scope::Drivers(_) | Scope::Floors(_)) && limit.lack_beside(candidate.has).is_some() {
+            return ControlFlow::Break(());
+        }
+        if let Some(started) = start_of_first_in_the_way(fit, &limit) {
+            until = until.min(started + started.saturating_sub(request.since()).clamp(shortest, LONGEST));
+        }
+        if until <= now { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    lapsed.is_continue().then_some(until)
+}
+
+/// When the application started that, together with all older ones, leaves too little. It is before any time if
+/// guarantees alone do that, since those are served first for good.
+fn start_of_first_in_the_way(fit: &Fit, limit: &Limit) -> Option<Millis> {
+    let (usage, own) = (fit.usage(), fit.quota().level());
+    let (level, measure) = match limit.scope {
+        Scope::Drivers(level) => (level, Measure::Drivers),
+        Scope::Floors(level) => (level, Measure::Floors),
+        Scope::Room(level) => (level, Measure::Committed),
+        Scope::App(_) | Scope::User(..) => (own, Measure::Committed),
+    };
+    let timeline = match limit.scope {
+        Scope::User(quota, user) => Arc::new(usage.timeline_of(quota, measure, |entry| *entry.user == *user)),
+        _ => usage.timeline(level, measure),
+    };
+    let sums = timeline.sums();
+    let at = if level == own {
+        sums.partition_point(|(_, taken)| limit.lack_beside(taken).is_none())
+    } else {
+        // Its own quota's guarantee is not in its way.
+        let (ours, guaranteed) = (usage.timeline(own, measure), measure.taken_by_guarantee(fit.level()));
+        let need = if measure == Measure::Floors { &whole_floor(limit, fit) } else { limit.need };
+        let limit = Limit { need, ..*limit };
+        sums.partition_point(|(started, taken)| {
+            limit.lack_beside(&(taken - &guaranteed.beyond(ours.at(*started)))).is_none()
+        })
+    };
+    sums.get(at).map(|(started, _)| *started)
+}
+
+/// A limit on floors asks only for the part beyond the quota's unused guarantee. This is the whole.
+fn whole_floor(limit: &Limit, fit: &Fit) -> Resources {
+    limit.need + &fit.level().guarantee().beyond(&fit.level().load().floors)
+}

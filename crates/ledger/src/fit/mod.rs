@@ -1,0 +1,226 @@
+//! The one check of whether a request fits. Admission, preemption, `explain` and the webhook all ask [`Fit::check`].
+//!
+//! To add a limit, add it to [`Fit::each_limit`]. Claims then keep room in it, and `report::message` needs its words.
+
+mod kept;
+mod lapse;
+
+use std::cell::OnceCell;
+use std::ops::ControlFlow;
+
+use sparkquota_footprint::{Amount, Limits, Resources};
+
+pub(crate) use kept::{Kept, Scope};
+pub(crate) use lapse::{Patience, keeps_room_until};
+
+use crate::model::{AppId, Hold, Kind, Lack, QuotaId, Request, RequestId};
+use crate::usage::{Level, Quota, Usage};
+
+/// A request, with whose it is.
+#[derive(Clone, Copy)]
+pub(crate) struct Candidate<'a> {
+    pub request: &'a Request,
+    pub app: AppId,
+    pub user: &'a str,
+    /// What its application has committed already.
+    pub has: &'a Resources,
+}
+
+impl<'a> Candidate<'a> {
+    pub fn of(usage: &'a Usage, id: RequestId) -> Self {
+        let entry = usage.entry(id.app);
+        let (request, has) = (&entry.account.requests[id.index], &entry.account.load.committed);
+        Self { request, app: id.app, user: &entry.user, has }
+    }
+
+    pub fn is_start(&self) -> bool {
+        self.request.kind == Kind::Start
+    }
+}
+
+/// What keeps a request waiting.
+#[derive(Clone, Debug)]
+pub(crate) enum Obstacle<'a> {
+    Held(&'a Hold),
+    BudgetSpent,
+    /// As many applications run as this `maxRunningApps` allows.
+    NoPlace(Scope<'a>, u32),
+    NoRoom(Scope<'a>, Lack),
+}
+
+/// One limit that a request must pass.
+pub(crate) struct Limit<'a, 'b> {
+    pub scope: Scope<'a>,
+    pub need: &'b Resources,
+    pub taken: &'b Resources,
+    pub ceiling: &'b Limits,
+}
+
+impl Limit<'_, '_> {
+    fn lack_beside(&self, taken: &Resources) -> Option<Lack> {
+        // The first driver may always start.
+        if matches!(self.scope, Scope::Drivers(_)) && taken.is_zero() {
+            return None;
+        }
+        Lack::of(self.need, taken, self.ceiling)
+    }
+
+    pub fn lack(&self, kept: &Kept) -> Option<Lack> {
+        match kept.room(self.scope) {
+            Some(kept) => self.lack_beside(&(self.taken + kept)),
+            None => self.lack_beside(self.taken),
+        }
+    }
+}
+
+/// One quota and the pools above it, at this moment.
+pub(crate) struct Fit<'a> {
+    usage: &'a Usage,
+    id: QuotaId,
+    quota: &'a Quota,
+    level: &'a Level,
+    reach: OnceCell<Limits>,
+    driver_cap: OnceCell<Limits>,
+}
+
+impl<'a> Fit<'a> {
+    pub fn new(usage: &'a Usage, id: QuotaId) -> Self {
+        let quota = &usage.quotas()[id];
+        let level = &usage.tree()[quota.level()];
+        Self { usage, id, quota, level, reach: OnceCell::new(), driver_cap: OnceCell::new() }
+    }
+
+    pub fn usage(&self) -> &'a Usage {
+        self.usage
+    }
+
+    pub fn id(&self) -> QuotaId {
+        self.id
+    }
+
+    pub fn quota(&self) -> &'a Quota {
+        self.quota
+    }
+
+    pub fn level(&self) -> &'a Level {
+        self.level
+    }
+
+    /// What the quota could have: all that it has and that is free, or its fair share where that is more.
+    pub fn reach(&self) -> &Limits {
+        let level = self.level;
+        if level.parent().is_none() {
+            return level.ceiling();
+        }
+        self.reach.get_or_init(|| {
+            let available = self.usage.tree().available(self.quota.level());
+            level.ceiling().map(|resource, ceiling| {
+                let at_hand = level.load().committed.get(resource) + available.get(resource).unwrap_or(0);
+                let share = level.fair_share().get(resource).unwrap_or(0).max(level.guarantee().get(resource));
+                at_hand.max(share).min(ceiling)
+            })
+        })
+    }
+
+    pub fn check(&self, candidate: Candidate<'a>, kept: &Kept) -> Result<(), Obstacle<'a>> {
+        if let Some(hold) = &candidate.request.hold {
+            return Err(Obstacle::Held(hold));
+        }
+        if candidate.is_start() {
+            self.check_start(kept)?;
+            self.check_users_places(candidate, kept)?;
+        }
+        let lack = self.each_limit(candidate, |limit| match limit.lack(kept) {
+            Some(lack) => ControlFlow::Break(Obstacle::NoRoom(limit.scope, lack)),
+            None => ControlFlow::Continue(()),
+        });
+        lack.break_value().map_or(Ok(()), Err)
+    }
+
+    /// What stops every start in the quota.
+    pub fn check_start(&self, kept: &Kept) -> Result<(), Obstacle<'a>> {
+        if self.quota.is_budget_spent() {
+            return Err(Obstacle::BudgetSpent);
+        }
+        let tree = self.usage.tree();
+        for id in tree.path(self.quota.level()) {
+            if let Some(max) = tree[id].own().max_running_apps
+                && tree[id].load().running_apps + kept.places(Scope::Room(id)) >= max.into()
+            {
+                return Err(Obstacle::NoPlace(Scope::Room(id), max));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_users_places(&self, candidate: Candidate<'a>, kept: &Kept) -> Result<(), Obstacle<'a>> {
+        let scope = Scope::User(self.id, candidate.user);
+        if let Some(user) = self.quota.user(candidate.user)
+            && let Some(max) = user.terms.max_running_apps
+            && user.running_apps + kept.places(scope) >= max.into()
+        {
+            return Err(Obstacle::NoPlace(scope, max));
+        }
+        Ok(())
+    }
+
+    /// From the narrowest to the widest.
+    pub fn each_limit<B>(
+        &self,
+        candidate: Candidate<'a>,
+        mut visit: impl FnMut(Limit<'a, '_>) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        let (request, tree, own) = (candidate.request, self.usage.tree(), self.quota.level());
+        let mut limit =
+            |scope, need: &Resources, taken: &Resources, ceiling: &Limits| visit(Limit { scope, need, taken, ceiling });
+        limit(Scope::App(candidate.app), &request.cost, candidate.has, &self.quota.rules().per_app)?;
+        if let Some(user) = self.quota.user(candidate.user) {
+            limit(Scope::User(self.id, candidate.user), &request.cost, &user.committed, &user.terms.hard)?;
+        }
+        if !request.driver.is_zero() {
+            limit(Scope::Drivers(own), &request.driver, &self.level.load().drivers, self.driver_cap())?;
+        }
+        limit(Scope::Room(own), need_at(self.level, request), &self.level.load().committed, &self.level.own().hard)?;
+
+        // A floor cannot be taken back. So where preemption is on, floors must leave room for every guarantee.
+        if self.level.is_guarded() {
+            let (mut member, mut rise) = (self.level, request.floor_rise.clone());
+            while let Some(id) = member.parent().filter(|_| member.is_guarded()) {
+                let pool = &tree[id];
+                rise = rise.beyond(&member.guarantee().beyond(&member.load().floors));
+                limit(Scope::Floors(id), &rise, &pool.load().floors, pool.ceiling())?;
+                member = pool;
+            }
+        }
+        for id in tree.path(own).skip(1) {
+            let pool = &tree[id];
+            limit(Scope::Room(id), need_at(pool, request), &pool.load().committed, &pool.own().hard)?;
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// Keeps what the request needs from others, in each limit up to and including `widest`; `None` is in all.
+    pub fn keep(&self, candidate: Candidate<'a>, widest: Option<Scope<'a>>, kept: &mut Kept<'a>) {
+        let _ = self.each_limit(candidate, |limit| {
+            kept.add(limit.scope, limit.need, candidate.is_start().into());
+            if Some(limit.scope) == widest { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+    }
+
+    fn driver_cap(&self) -> &Limits {
+        let percent = Amount::from(self.quota.rules().max_driver_percent);
+        self.driver_cap.get_or_init(|| self.reach().map(|_, reach| (reach * percent + 99) / 100))
+    }
+}
+
+/// Two stalled applications that each took part of their minimum could wait for each other for good. So beside another,
+/// one goes on only when all of its minimum fits; unless that never can, and it must run on what it gets.
+fn need_at<'r>(level: &Level, request: &'r Request) -> &'r Resources {
+    let load = level.load();
+    match &request.whole_minimum {
+        Some(whole) if load.stalled_apps > 1 && Lack::of(whole, &load.stalled_drivers, level.ceiling()).is_none() => {
+            whole
+        }
+        _ => &request.cost,
+    }
+}

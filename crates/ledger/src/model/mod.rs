@@ -1,0 +1,38 @@
+//! The words that all other modules share. Nothing here decides anything.
+
+mod change;
+mod ids;
+mod queue_state;
+mod reason;
+mod request;
+mod rules;
+mod totals;
+
+pub use change::{
+    Answer, Change, Effect, Eviction, Lookup, Notice, Outcome, PodRef, Question, Release, RunRef, Subject,
+};
+pub(crate) use ids::{Age, AppId, LevelId, PodKey, QuotaId, RequestId};
+pub use ids::{PodSet, QuotaKey, RunKey};
+pub use queue_state::{Claim, Ground, MAX_CLAIMS, PassedOver, QueueState, Starvation};
+pub use reason::{Lack, Reason};
+pub(crate) use request::{Hold, Kind, Precedence, Request};
+pub(crate) use rules::UserTerms;
+pub use rules::{
+    Budget, Calendar, Ordering, PerUser, Period, Policy, PoolRules, Preemption, PreemptionRules, QuotaRules, Sharing,
+    UserOverride, WEIGHT_ONE,
+};
+pub use totals::Totals;
+pub(crate) use totals::{Load, Share};
+
+/// Milliseconds since 1970.
+pub type Millis = i64;
+
+pub(crate) type HashMap<K, V> = foldhash::HashMap<K, V>;
+
+/// The earlier of two deadlines, either of which may not be set.
+pub(crate) fn earliest(a: Option<Millis>, b: Option<Millis>) -> Option<Millis> {
+    match (a, b) {
+        (Some(a), Some(b)) => Some(a.min(b)),
+        _ => a.or(b),
+    }
+}

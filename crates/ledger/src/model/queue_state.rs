@@ -1,0 +1,61 @@
+//! All that a queue remembers beyond its pods. The leader keeps it, and stores it in the quota's status for the others.
+
+use sparkquota_footprint::Uid;
+
+use super::{Millis, Preemption};
+
+/// Of each [`Ground`], in one quota. It bounds the status, and the work of each decision.
+pub const MAX_CLAIMS: usize = 16;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct QueueState {
+    pub starvation: Starvation,
+    pub passed_over: Option<PassedOver>,
+    /// Oldest first.
+    pub claims: Vec<Claim>,
+}
+
+/// Since when a quota has waited, without a break, for something that it is entitled to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Starvation {
+    pub guarantee: Option<Millis>,
+    pub fair_share: Option<Millis>,
+    /// One of its own applications, for which executors of another are being evicted.
+    pub app_share: Option<Millis>,
+}
+
+impl Starvation {
+    /// The clocks that have run past their timeouts.
+    pub(crate) fn overdue(&self, terms: &Preemption, now: Millis) -> Self {
+        Self {
+            guarantee: self.guarantee.filter(|since| now - since >= terms.guarantee_timeout),
+            fair_share: self.fair_share.filter(|since| now - since >= terms.fair_share_timeout),
+            app_share: self.app_share,
+        }
+    }
+}
+
+/// The oldest application that waits to start, and since when younger requests have been served before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PassedOver {
+    pub pod: Uid,
+    pub since: Millis,
+}
+
+/// A held pod's right to go before those with a lower share. It ends with the pod's release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub pod: Uid,
+    pub ground: Ground,
+    pub since: Millis,
+    /// How many of its application's held executors it covers, from this one on.
+    pub pods: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ground {
+    /// Executors are being evicted for it.
+    Preempting,
+    /// Room has been kept for it, or it was passed over for too long.
+    Waited,
+}

@@ -1,0 +1,170 @@
+//! Why an application waits, or would.
+
+use sparkquota_footprint::Resources;
+use sparkquota_footprint::launcher::{AppName, Declared};
+
+use super::message::{Cause, Wait, describe};
+use crate::fit::{Candidate, Fit, Kept, Obstacle, Scope};
+use crate::model::{AppId, Hold, Kind, Lack, Ordering, QuotaId, QuotaKey, Reason, RequestId};
+use crate::order::{self, UserLimits};
+use crate::usage::{Account, Usage};
+
+/// What would become of an application submitted now.
+#[derive(Clone, Debug)]
+pub struct Outlook {
+    pub quota: QuotaKey,
+    pub enforced: bool,
+    pub rejects_when_full: bool,
+    /// `None` if it would start at once. Under `Observe`: if it would fit.
+    pub wait: Option<Wait>,
+}
+
+/// `None` if nothing is in its way.
+pub(crate) fn wait_of(fit: &Fit, id: RequestId, place: usize) -> Option<Wait> {
+    let usage = fit.usage();
+    let cause = cause_of(fit, id, &Kept::default())?;
+    let title = usage.workloads()[id.app].title(usage.workloads().pods());
+    Some(describe(fit, title, Candidate::of(usage, id), cause, place))
+}
+
+fn cause_of<'a>(fit: &Fit<'a>, id: RequestId, coming: &Kept<'a>) -> Option<Cause> {
+    let candidate = Candidate::of(fit.usage(), id);
+    let (obstacle, is_claimed) = match fit.check(candidate, coming) {
+        Err(obstacle) => (obstacle, false),
+        Ok(()) => (order::obstacle_among_claims(fit, id, coming.clone())?, true),
+    };
+    let mut cause = plain_cause(fit, candidate, obstacle);
+    if is_claimed {
+        cause.reason = Reason::Claimed;
+    }
+    Some(more_telling(fit, candidate, &cause, coming).unwrap_or(cause))
+}
+
+fn plain_cause(fit: &Fit, candidate: Candidate, obstacle: Obstacle) -> Cause {
+    let own = fit.quota().level();
+    let cause = |reason| Cause { reason, level: own, lack: None, count: 0 };
+    let lacking = |reason, level, lack| Cause { level, lack: Some(lack), ..cause(reason) };
+    match obstacle {
+        Obstacle::Held(Hold::Unread | Hold::Sizing) => cause(Reason::Sizing),
+        Obstacle::Held(Hold::OtherGate) => cause(Reason::OtherGate),
+        Obstacle::Held(Hold::ReleaseRefused) => cause(Reason::ReleaseRefused),
+        Obstacle::Held(Hold::TooLarge(lack)) => {
+            let reason = if candidate.is_start() { Reason::NeverFits } else { Reason::ExecutorTooLarge };
+            lacking(reason, own, Lack::clone(lack))
+        }
+        Obstacle::BudgetSpent => cause(Reason::BudgetSpent),
+        Obstacle::NoPlace(Scope::Room(level), count) => Cause { level, count, ..cause(Reason::MaxRunningApps) },
+        Obstacle::NoPlace(_, count) => Cause { count, ..cause(Reason::PerUser) },
+        Obstacle::NoRoom(Scope::App(_), lack) => lacking(Reason::PerApp, own, lack),
+        Obstacle::NoRoom(Scope::User(..), lack) => lacking(Reason::PerUser, own, lack),
+        Obstacle::NoRoom(Scope::Drivers(_), lack) => lacking(Reason::DriverCap, own, lack),
+        Obstacle::NoRoom(Scope::Room(level), lack) if level == own => lacking(Reason::QuotaFull, own, lack),
+        Obstacle::NoRoom(Scope::Room(level), lack) => lacking(Reason::PoolFull, level, lack),
+        Obstacle::NoRoom(Scope::Floors(_), lack) => {
+            // The pool's figures, as they bear on this quota.
+            let need = candidate.request.floor_rise.get(&lack.resource);
+            let free = need - (lack.need - lack.free);
+            let limit = free + fit.level().load().floors.get(&lack.resource);
+            lacking(Reason::GuaranteedToOthers, own, Lack { need, free, limit, ..lack })
+        }
+    }
+}
+
+/// The first obstacle is not always the one that tells its owner most.
+fn more_telling(fit: &Fit, candidate: Candidate, cause: &Cause, coming: &Kept) -> Option<Cause> {
+    let (own, level, cost) = (fit.quota().level(), fit.level(), &candidate.request.cost);
+    let instead = |reason, lack| Some(Cause { reason, level: own, lack, count: 0 });
+    if cause.reason == Reason::DriverCap {
+        let taken = coming.on_top_of(Scope::Room(own), &level.load().committed);
+        return instead(Reason::QuotaFull, Some(Lack::of(cost, &taken, &level.own().hard)?));
+    }
+    if !matches!(cause.reason, Reason::QuotaFull | Reason::PoolFull | Reason::Claimed) {
+        return None;
+    }
+    if candidate.request.kind == Kind::Minimum {
+        return instead(Reason::ExecutorTooLarge, Some(Lack::of(cost, &level.totals().drivers, level.ceiling())?));
+    }
+
+    let (quota, limits) = (fit.quota(), UserLimits::of(fit)?);
+    let others = || quota.users().filter(|(name, _)| *name != candidate.user).map(|(_, user)| user);
+    if let Some(excess) = limits.excess(candidate) {
+        return others()
+            .any(|user| user.standing.waiting_apps > 0)
+            .then(|| instead(Reason::UserShare, Some(excess)))?;
+    }
+    let served = u32::try_from(others().filter(|user| !user.committed.is_zero()).count()).ok()?;
+    let is_served = quota.user(candidate.user).is_some_and(|user| !user.committed.is_zero());
+    let is_full = served.saturating_mul(quota.rules().per_user.minimum_percent?) >= 100;
+    (quota.rules().ordering == Ordering::Fifo && !is_served && is_full && served > 1).then_some(Cause {
+        reason: Reason::UsersAhead,
+        count: served,
+        ..cause.clone()
+    })
+}
+
+/// Why this application has a pod held, or will have once its driver is created.
+pub(crate) fn explain(usage: &mut Usage, namespace: &str, name: &AppName) -> Option<Wait> {
+    let id = usage.workloads().find(namespace, name)?;
+    let app = &usage.workloads()[id];
+    if let Some(declared) = app.declared().filter(|it| app.runs().is_empty() && it.stage.is_live()).cloned() {
+        return foresee(usage, &declared).filter(|outlook| outlook.enforced)?.wait;
+    }
+    why_held(usage, id)
+}
+
+pub(crate) fn why_held(usage: &Usage, id: AppId) -> Option<Wait> {
+    let fit = Fit::new(usage, usage.quota_of(id)?);
+    let (request, place) = order::places(&fit).into_iter().zip(1..).find(|(request, _)| request.app == id)?;
+    wait_of(&fit, request, place)
+}
+
+/// `None` if no quota matches the application, or it cannot be sized.
+pub(crate) fn foresee(usage: &mut Usage, declared: &Declared) -> Option<Outlook> {
+    let id = usage.quotas().matching(&declared.namespace, [Some(&declared.labels), None])?;
+    let footprint = declared.footprint.as_ref().ok()?;
+    let quota = &usage.quotas()[id];
+    let (key, enforced, rejects) = (quota.key().clone(), quota.rules().enforce, quota.rules().reject_when_full);
+    let wait = if enforced {
+        usage.with_imagined(id, (declared, footprint), |usage, request| {
+            let fit = Fit::new(usage, id);
+            let coming = if rejects { let_in_before(usage, id, declared) } else { Vec::new() };
+            let mut kept = Kept::default();
+            for (app, account) in &coming {
+                for request in account.requests.iter().filter(|request| request.is_in_line()) {
+                    let (user, has) = (&usage.entry(*app).user, const { &Resources::ZERO });
+                    fit.keep(Candidate { request, app: *app, user, has }, None, &mut kept);
+                }
+            }
+            let cause = cause_of(&fit, request, &kept)?;
+            Some(describe(&fit, &declared.app.id, Candidate::of(usage, request), cause, 0))
+        })
+    } else {
+        // Under `Observe` its whole declared size counts.
+        let fit = Fit::new(usage, id);
+        let mut account = usage.imagine(id, declared, footprint);
+        account.requests.pop().and_then(|mut request| {
+            request.cost = footprint.initial_size();
+            let lack = Lack::of(&request.cost, &fit.level().load().committed, &fit.level().own().hard)?;
+            let cause = Cause { reason: Reason::QuotaFull, level: fit.quota().level(), lack: Some(lack), count: 0 };
+            let candidate = Candidate { request: &request, app: AppId::default(), user: "", has: &Resources::ZERO };
+            Some(describe(&fit, &declared.app.id, candidate, cause, 0))
+        })
+    };
+    Some(Outlook { quota: key, enforced, rejects_when_full: enforced && rejects, wait })
+}
+
+/// The applications that were let in and have no driver yet. They will take their room first.
+fn let_in_before(usage: &Usage, quota: QuotaId, new: &Declared) -> Vec<(AppId, Account)> {
+    let mut coming = Vec::new();
+    for id in usage.quotas()[quota].apps() {
+        let app = &usage.workloads()[id];
+        if app.runs().is_empty()
+            && !app.is_schedule()
+            && let Some(declared) = app.declared().filter(|it| it.stage.is_live() && it.app != new.app)
+            && let Some(footprint) = app.declared_footprint()
+        {
+            coming.push((id, usage.imagine(quota, declared, footprint)));
+        }
+    }
+    coming
+}

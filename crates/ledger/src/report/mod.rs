@@ -1,0 +1,11 @@
+//! The ledger's figures and reasons, for statuses, metrics, events, the webhook and tables. It only reads.
+
+mod explain;
+mod message;
+mod status;
+
+pub use explain::Outlook;
+pub(crate) use explain::{explain, foresee, wait_of, why_held};
+pub use message::Wait;
+pub use status::{AppReport, LevelReport, QuotaReport};
+pub(crate) use status::{app_report, app_with_pod, level_report, quota_report, unsizable};

@@ -1,0 +1,201 @@
+//! The figures of a quota, a pool and an application.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use sparkquota_footprint::launcher::AppName;
+use sparkquota_footprint::{Amount, BadValue, Limits, Resources};
+
+use super::{Wait, wait_of};
+use crate::fit::Fit;
+use crate::model::{AppId, LevelId, Millis, Preemption, QueueState, QuotaId, QuotaKey, Starvation, Totals};
+use crate::order;
+use crate::usage::{App, GroupKind, Member, Meter, Problem, Usage};
+
+/// How many applications a report lists by name.
+const LISTED: usize = 10;
+
+/// What quotas and pools have in common.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LevelReport {
+    /// The pool that it really is in.
+    pub parent: Option<String>,
+    pub problem: Option<Problem>,
+    pub hard: Limits,
+    pub totals: Totals,
+    /// Under every ceiling on its path.
+    pub available: Limits,
+    pub guarantee: Resources,
+    pub oversubscribed: bool,
+    pub fair_share: Limits,
+    pub steady_fair_share: Limits,
+    pub preemption: Preemption,
+}
+
+#[derive(Clone, Debug)]
+pub struct QuotaReport {
+    pub level: LevelReport,
+    pub shadowed_by: Option<QuotaKey>,
+    pub headroom: Option<Amount>,
+    pub top_apps: Vec<AppReport>,
+    pub waiting_apps: Vec<Wait>,
+    /// How many cannot be sized, and the first few with the reason.
+    pub unsizable: (usize, Vec<(String, BadValue)>),
+    /// How many running pods never queued, and one of them.
+    pub bypassed: (usize, Option<String>),
+    /// When the application that has waited longest to start was submitted.
+    pub waiting_since: Option<Millis>,
+    pub queue: QueueState,
+    /// The starvation clocks that are past their timeouts.
+    pub starved: Starvation,
+    pub meter: Meter,
+    /// The allowances of its budget that are used up.
+    pub spent: Limits,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AppReport {
+    pub namespace: Arc<str>,
+    pub name: AppName,
+    pub title: String,
+    pub quota: Option<QuotaKey>,
+    pub user: Option<Arc<str>>,
+    /// Released executors.
+    pub executors: usize,
+    pub totals: Totals,
+    /// It has held pods and no enforcing quota, which lasts only while no operator runs.
+    pub stranded: bool,
+    pub unsizable: Option<BadValue>,
+}
+
+pub(crate) fn level_report(usage: &Usage, id: LevelId) -> LevelReport {
+    let (tree, level) = (usage.tree(), &usage.tree()[id]);
+    let parent = match level.parent().map(|parent| tree[parent].member()) {
+        Some(Member::Pool { name, .. }) => Some(name.to_string()),
+        _ => None,
+    };
+    LevelReport {
+        problem: level.problem().cloned(),
+        hard: level.own().hard.clone(),
+        totals: level.totals().clone(),
+        available: tree.available(id),
+        guarantee: if parent.is_some() { level.guarantee().clone() } else { Resources::ZERO },
+        oversubscribed: level.is_oversubscribed(),
+        fair_share: level.fair_share().clone(),
+        steady_fair_share: level.steady_fair_share().clone(),
+        preemption: level.preemption(),
+        parent,
+    }
+}
+
+pub(crate) fn app_report(usage: &Usage, id: AppId) -> AppReport {
+    let (app, entry) = (&usage.workloads()[id], usage.entry(id));
+    AppReport {
+        namespace: app.namespace().clone(),
+        name: app.name().clone(),
+        title: app.title(usage.workloads().pods()).to_owned(),
+        quota: usage.quota_of(id).map(|quota| usage.quotas()[quota].key().clone()),
+        user: entry.known_user().cloned(),
+        executors: app.runs().iter().map(|run| run.count(GroupKind::Running)).sum(),
+        totals: entry.account.totals.clone(),
+        stranded: entry.account.is_stranded,
+        unsizable: unsizable(usage, app).cloned(),
+    }
+}
+
+pub(crate) fn unsizable<'a>(usage: &'a Usage, app: &'a App) -> Option<&'a BadValue> {
+    if let Some(declared) = app.declared().filter(|declared| declared.stage.is_live())
+        && let Err(bad) = &declared.footprint
+    {
+        return Some(bad);
+    }
+    let pods = usage.workloads().pods();
+    let lead = &pods[app.lead(pods)?];
+    let is_live = lead.state.is_gated() || lead.state.is_charged();
+    lead.shape().min_executors.as_ref().filter(|_| is_live)?.as_ref().err().map(Box::as_ref)
+}
+
+/// The application that a pod is charged with.
+pub(crate) fn app_with_pod(usage: &Usage, namespace: &str, name: &str) -> Option<AppId> {
+    let workloads = usage.workloads();
+    let has_pod = |app: &App| app.pods().any(|key| *workloads.pods()[key].name() == *name);
+    workloads.in_namespace(namespace).find(|id| !workloads[*id].is_other_pods() && has_pod(&workloads[*id]))
+}
+
+/// How many more executors fit, of the largest size that a running application has or declares.
+fn headroom(usage: &Usage, apps: &[AppId], available: &Limits) -> Option<Amount> {
+    let mut fewest = None;
+    for &id in apps {
+        let app = &usage.workloads()[id];
+        let groups = app.runs().iter().flat_map(|run| run.groups(GroupKind::Running));
+        let newest = groups.filter_map(|group| group.pods().next_back());
+        let running = newest.map(|(_, key)| &usage.workloads().pods()[key].shape().size);
+        let is_running = usage.entry(id).account.totals.running_apps > 0;
+        let declared = app.declared_footprint().filter(|footprint| footprint.count.max > 0 && is_running);
+        let sizes = running.chain(declared.map(|footprint| &footprint.executor));
+        fewest = sizes.filter_map(|size| available.holds(size)).chain(fewest).min();
+    }
+    fewest
+}
+
+/// The running pods that were created after `gated_since` and never queued.
+fn bypassed(usage: &Usage, apps: &[AppId], gated_since: Millis) -> (usize, Option<String>) {
+    let pods = usage.workloads().pods();
+    let unqueued = apps.iter().filter(|id| !usage.entry(**id).account.load.unqueued.is_zero());
+    let all = unqueued.flat_map(|id| usage.workloads()[*id].pods()).map(|key| &pods[key]);
+    let names: Vec<_> =
+        all.filter(|pod| pod.has_bypassed() && pod.age.created_at() > gated_since).map(|pod| pod.name()).collect();
+    (names.len(), names.iter().min().map(|name| name.to_string()))
+}
+
+fn largest(usage: &Usage, apps: &[AppId]) -> Vec<AppReport> {
+    let by_size = |id: &AppId| {
+        let entry = usage.entry(*id);
+        let committed = &entry.account.load.committed;
+        (Reverse((entry.share, committed.cpu, committed.memory)), usage.workloads()[*id].name(), *id)
+    };
+    let mut ranked: Vec<_> = apps.iter().map(by_size).collect();
+    if ranked.len() > LISTED {
+        ranked.select_nth_unstable(LISTED);
+        ranked.truncate(LISTED);
+    }
+    ranked.sort_unstable();
+    ranked.into_iter().map(|(.., id)| app_report(usage, id)).collect()
+}
+
+pub(crate) fn quota_report(usage: &Usage, id: QuotaId, gated_since: Option<Millis>) -> QuotaReport {
+    let fit = Fit::new(usage, id);
+    let (quota, level) = (fit.quota(), level_report(usage, fit.quota().level()));
+    let (mut holders, mut problems) = (Vec::new(), Vec::new());
+    for id in quota.apps() {
+        let (app, account) = (&usage.workloads()[id], &usage.entry(id).account);
+        problems.extend(unsizable(usage, app).map(|problem| (&app.name().id, problem)));
+        if !account.load.committed.is_zero() && !app.is_other_pods() {
+            holders.push(id);
+        }
+    }
+    problems.sort_unstable_by_key(|(name, _)| *name);
+    let first_problems = problems.iter().take(3).map(|(name, bad)| (name.to_string(), (*bad).clone()));
+
+    let mut meter = quota.meter().clone();
+    meter.advance(usage.now(), &level.totals.used, &quota.rules().budget.calendar);
+    let in_line = order::places(&fit).into_iter().zip(1..).take(LISTED);
+    let oldest_start = quota.line().and_then(|line| line.starts_by_age().next());
+    QuotaReport {
+        shadowed_by: usage.quotas().shadowed_by(id).cloned(),
+        headroom: headroom(usage, &holders, &level.available),
+        top_apps: largest(usage, &holders),
+        waiting_apps: in_line.filter_map(|(request, place)| wait_of(&fit, request, place)).collect(),
+        unsizable: (problems.len(), first_problems.collect()),
+        bypassed: match gated_since {
+            Some(since) if quota.rules().enforce => bypassed(usage, &holders, since),
+            _ => (0, None),
+        },
+        waiting_since: oldest_start.map(|request| usage.request(request).since()),
+        queue: quota.queue_state().clone(),
+        starved: quota.queue_state().starvation.overdue(&level.preemption, usage.now()),
+        spent: meter.spent(&quota.rules().budget.allowance).collect(),
+        meter,
+        level,
+    }
+}

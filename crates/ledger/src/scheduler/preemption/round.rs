@@ -1,0 +1,250 @@
+//! One round's plan for one tree: who is evicted, and who gets the room.
+
+use sparkquota_footprint::{Amount, Limits, Resource, Resources};
+
+use super::Plan;
+use super::spare::{Reluctance, Spare, Victim};
+use crate::fit::{Candidate, Fit, Kept, Obstacle, Scope};
+use crate::model::{AppId, Claim, HashMap, Kind, LevelId, MAX_CLAIMS, Millis, RequestId, earliest};
+use crate::scheduler::writes::{REFUSAL_PAUSE, Refusals};
+use crate::usage::{GroupKind, Usage};
+
+/// A terminating pod's room is counted on only if it will be free this soon. Our own evictions give 30 s of grace, and
+/// Kubernetes charges a pod for twice its grace at most.
+const SOON: Millis = 62_000;
+/// These bound the time that one round takes, whatever the size of the tree.
+const MOST_PODS_PER_CLAIM: usize = 500;
+const MOST_VICTIM_SEARCHES: usize = 2000;
+
+/// A ground for evictions: what a request may ask for, and from whom.
+pub(super) trait Ground<'a> {
+    /// Whether it is entitled to one more pod, beyond what the round has planned.
+    fn allows_another(&self, round: &Round<'a>, candidate: Candidate<'a>) -> bool;
+
+    /// A victim that frees `resource` where it is short, and why it must go.
+    fn victim(
+        &mut self,
+        round: &mut Round<'a>,
+        candidate: Candidate<'a>,
+        short: Short<'a, '_>,
+    ) -> Option<(Victim, String)>;
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Short<'a, 'r> {
+    pub scope: Scope<'a>,
+    pub resource: &'r Resource,
+    pub reluctance: Reluctance,
+}
+
+pub(super) struct Round<'a> {
+    usage: &'a Usage,
+    refusals: &'a Refusals,
+    /// How each limit's load will have changed once the plan is carried out.
+    kept: Kept<'a>,
+    spare: HashMap<AppId, Spare>,
+    victims: Vec<(Victim, String)>,
+    freed: Resources,
+    /// Each request, with how many of its executors have room.
+    granted: Vec<(RequestId, u32)>,
+    revision: u64,
+    searches: usize,
+    retry_at: Option<Millis>,
+}
+
+impl<'a> Round<'a> {
+    pub fn new(usage: &'a Usage, root: LevelId, refusals: &'a Refusals) -> Self {
+        let mut round = Self {
+            usage,
+            refusals,
+            kept: Kept::default(),
+            spare: HashMap::default(),
+            victims: Vec::new(),
+            freed: Resources::ZERO,
+            granted: Vec::new(),
+            revision: 0,
+            searches: 0,
+            retry_at: None,
+        };
+        round.count_on_leaving_pods(root);
+        let pauses = refusals.values().map(|refused| refused + REFUSAL_PAUSE);
+        round.retry_at = pauses.filter(|end| *end > usage.now()).min();
+        round
+    }
+
+    fn count_on_leaving_pods(&mut self, root: LevelId) {
+        let (usage, pods) = (self.usage, self.usage.workloads().pods());
+        let quotas = usage.tree().subtree(root).into_iter().filter_map(|level| usage.tree()[level].quota());
+        for app in quotas.flat_map(|quota| usage.quotas()[quota].apps_with_leaving_pods()) {
+            let mut soon = Resources::ZERO;
+            for run in usage.workloads()[app].runs() {
+                let others = run.groups(GroupKind::Leaving).flat_map(|group| group.pods()).map(|(_, key)| key);
+                for pod in others.chain(run.driver()).map(|key| &pods[key]) {
+                    if pod.is_gone_by(usage.now() + SOON) {
+                        soon += &pod.shape().size;
+                    }
+                }
+            }
+            self.shift(app, &soon.min(&usage.entry(app).account.leaving).times(-1));
+        }
+    }
+
+    fn shift(&mut self, app: AppId, by: &Resources) {
+        let usage = self.usage;
+        let Some(quota) = usage.quota_of(app) else { return };
+        self.revision += 1;
+        self.kept.add(Scope::App(app), by, 0);
+        self.kept.add(Scope::User(quota, &usage.entry(app).user), by, 0);
+        for level in usage.tree().path(usage.quotas()[quota].level()) {
+            self.kept.add(Scope::Room(level), by, 0);
+        }
+    }
+
+    pub fn usage(&self) -> &'a Usage {
+        self.usage
+    }
+
+    pub fn kept(&self) -> &Kept<'a> {
+        &self.kept
+    }
+
+    /// Adds `amount` to what is kept in each of a quota's pools, or with a negative one takes it back.
+    pub fn set_aside(&mut self, quota: LevelId, amount: &Resources) {
+        for level in self.usage.tree().path(quota).skip(1) {
+            self.kept.add(Scope::Room(level), amount, 0);
+        }
+    }
+
+    /// What a level will have once the plan is carried out.
+    pub fn load(&self, level: LevelId) -> Resources {
+        self.kept.on_top_of(Scope::Room(level), &self.usage.tree()[level].load().committed)
+    }
+
+    /// Moves with each victim that is chosen or spared, and each pod that gets room.
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    pub fn retry_at(&mut self, at: Millis) {
+        self.retry_at = earliest(self.retry_at, Some(at));
+    }
+
+    pub fn newest_spare(&mut self, app: AppId, short: Short) -> Option<Victim> {
+        let spare = self.spare.entry(app).or_insert_with(|| Spare::of(self.usage, app, self.refusals));
+        spare.newest(self.usage, short.resource, short.reluctance, self.refusals)
+    }
+
+    /// Gives a standing claim the room that is free or on its way. Returns whether that is enough.
+    pub fn renew(&mut self, fit: &Fit<'a>, claim: &Claim) -> bool {
+        let Some(id) = self.usage.request_for(claim.pod) else { return true };
+        let candidate = Candidate::of(self.usage, id);
+        let wanted = self.pods_alike(id).min(claim.pods);
+        for _ in 0..wanted {
+            match fit.check(candidate, &self.kept) {
+                // A new process is still reading its size.
+                Ok(()) | Err(Obstacle::Held(_)) => self.grant(fit, id),
+                Err(_) => return false,
+            }
+        }
+        true
+    }
+
+    /// Plans evictions for as many of the request's pods as its ground allows. Returns whether any was planned.
+    ///
+    /// A round may always serve one pod, however large. `cap` binds the rest. With `must_evict`, a request gets no
+    /// claim unless an eviction is made for it.
+    pub fn serve(
+        &mut self,
+        fit: &Fit<'a>,
+        id: RequestId,
+        ground: &mut impl Ground<'a>,
+        cap: &Limits,
+        must_evict: bool,
+    ) -> bool {
+        let candidate = Candidate::of(self.usage, id);
+        let has = self.granted.iter().find(|(known, _)| *known == id).map_or(0, |(_, pods)| *pods);
+        let in_quota = self.granted.iter().filter(|(known, _)| self.usage.quota_of(known.app) == Some(fit.id()));
+        if has == 0 && in_quota.count() >= MAX_CLAIMS {
+            return false;
+        }
+        let first_victim = self.victims.len();
+        for _ in has..self.pods_alike(id) {
+            let before = self.victims.len();
+            let fits = ground.allows_another(self, candidate) && self.make_room(fit, candidate, ground);
+            let is_past_cap = before > 0 && self.victims.len() > before && !cap.fits(&self.freed);
+            if !fits || is_past_cap || (must_evict && self.victims.len() == first_victim) {
+                self.spare_since(before);
+                break;
+            }
+            self.grant(fit, id);
+        }
+        self.victims.len() > first_victim
+    }
+
+    /// How many held pods would each cost what this request does.
+    fn pods_alike(&self, id: RequestId) -> u32 {
+        let request = self.usage.request(id);
+        let group = self.usage.workloads().held_like(request.pod).filter(|_| request.kind != Kind::Start);
+        let alike = group.filter(|group| group.sample().size == request.cost && request.whole_minimum.is_none());
+        alike.map_or(1, |group| group.len().min(MOST_PODS_PER_CLAIM) as u32)
+    }
+
+    fn grant(&mut self, fit: &Fit<'a>, id: RequestId) {
+        self.revision += 1;
+        fit.keep(Candidate::of(self.usage, id), None, &mut self.kept);
+        match self.granted.iter_mut().find(|(known, _)| *known == id) {
+            Some((_, pods)) => *pods += 1,
+            None => self.granted.push((id, 1)),
+        }
+    }
+
+    fn make_room(&mut self, fit: &Fit<'a>, candidate: Candidate<'a>, ground: &mut impl Ground<'a>) -> bool {
+        loop {
+            let (scope, lack) = match fit.check(candidate, &self.kept) {
+                Ok(()) => return true,
+                Err(Obstacle::NoRoom(scope @ (Scope::Room(_) | Scope::User(..)), lack)) => (scope, lack),
+                Err(_) => return false,
+            };
+            self.searches += 1;
+            if self.searches > MOST_VICTIM_SEARCHES {
+                return false;
+            }
+            let mut kinds = Reluctance::IN_ORDER.into_iter().map(|reluctance| Short {
+                scope,
+                resource: &lack.resource,
+                reluctance,
+            });
+            let Some((victim, why)) = kinds.find_map(|short| ground.victim(self, candidate, short)) else {
+                return false;
+            };
+            if let Some(spare) = self.spare.get_mut(&victim.app) {
+                spare.take(self.usage, &victim);
+            }
+            self.shift(victim.app, &victim.frees.times(-1));
+            self.freed += &victim.frees;
+            self.victims.push((victim, why));
+        }
+    }
+
+    /// Takes back the victims chosen after the first `kept`.
+    fn spare_since(&mut self, kept: usize) {
+        for (victim, _) in self.victims.split_off(kept) {
+            self.shift(victim.app, &victim.frees);
+            self.freed -= &victim.frees;
+            if let Some(spare) = self.spare.get_mut(&victim.app) {
+                spare.give_back(self.usage, &victim);
+            }
+        }
+    }
+
+    pub fn finish(self) -> (Plan, Vec<(RequestId, u32)>) {
+        let evictions: Vec<_> = self.victims.into_iter().map(|(victim, why)| (victim.pod, why)).collect();
+        let retry_at = if evictions.is_empty() { self.retry_at } else { Some(self.usage.now()) };
+        (Plan { evictions, retry_at }, self.granted)
+    }
+}
+
+/// `percent` of each of `capacity`.
+pub(super) fn per_round(capacity: &Limits, percent: u32) -> Limits {
+    capacity.map(|_, capacity| capacity * Amount::from(percent) / 100)
+}

@@ -1,0 +1,123 @@
+//! The executors that an application can lose.
+
+use sparkquota_footprint::{Resource, Resources};
+
+use crate::model::{Age, AppId, Millis, PodKey};
+use crate::scheduler::writes::{REFUSAL_PAUSE, Refusals};
+use crate::usage::{GroupKind, State, Usage, stamped_floor};
+
+/// Every victim of one kind is taken, anywhere, before any of the next. So those that cannot go hide no others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Reluctance {
+    None,
+    /// The eviction of another executor of its application was refused. Most disruption budgets cover them all.
+    NeighbourRefused,
+    Refused,
+    /// Its application has more than its floor's size, but by less than this executor, which is larger than declared.
+    /// It goes only for a guarantee.
+    IntoItsFloor,
+}
+
+impl Reluctance {
+    pub const IN_ORDER: [Self; 4] = [Self::None, Self::NeighbourRefused, Self::Refused, Self::IntoItsFloor];
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Victim {
+    pub pod: PodKey,
+    pub age: Age,
+    pub app: AppId,
+    /// By how much `used + reserved` falls once it is gone.
+    pub frees: Resources,
+    run: usize,
+}
+
+struct SpareOfRun {
+    /// Oldest first.
+    executors: Vec<(Age, PodKey)>,
+    /// What stays of the run, the victims chosen so far aside.
+    has: Resources,
+    floor: Resources,
+}
+
+pub(super) struct Spare {
+    app: AppId,
+    runs: Vec<SpareOfRun>,
+    was_refused: bool,
+}
+
+impl Spare {
+    pub fn of(usage: &Usage, id: AppId, refusals: &Refusals) -> Self {
+        let (app, pods) = (&usage.workloads()[id], usage.workloads().pods());
+        let mut spare = Self { app: id, runs: Vec::new(), was_refused: false };
+        for run in app.runs() {
+            let mut has = Resources::ZERO;
+            match run.driver().map(|key| &pods[key]) {
+                Some(driver) if driver.state == State::Released => has += &driver.shape().size,
+                Some(_) => {}
+                None => app.runs().iter().flat_map(|it| it.groups(GroupKind::Service)).for_each(|it| has += it.size()),
+            }
+            let mut executors = Vec::new();
+            for group in run.groups(GroupKind::Running) {
+                // A release that is still under way may be refused, so its pod cannot stand in for an evicted one.
+                let confirmed = group.pods().filter(|(_, key)| !pods[*key].assumed);
+                for (at, (age, key)) in confirmed.enumerate() {
+                    has += &pods[key].shape().size;
+                    spare.was_refused |= refusals.contains_key(&key.uid);
+                    // The first of each resource profile stays.
+                    executors.extend((at > 0).then_some((age, key)));
+                }
+            }
+            executors.sort_unstable();
+            spare.runs.push(SpareOfRun {
+                executors,
+                has,
+                floor: stamped_floor(run, pods).cloned().unwrap_or_default(),
+            });
+        }
+        spare
+    }
+
+    /// Its newest executor that would free some of `resource`.
+    pub fn newest(&self, usage: &Usage, resource: &Resource, most: Reluctance, refusals: &Refusals) -> Option<Victim> {
+        if self.was_refused && most == Reluctance::None {
+            return None;
+        }
+        for (at, run) in self.runs.iter().enumerate() {
+            for &(age, pod) in run.executors.iter().rev() {
+                let size = &usage.workloads().pods()[pod].shape().size;
+                let frees = run.has.max(&run.floor).beyond(&(&run.has - size).max(&run.floor));
+                let reluctance = match refusals.get(&pod.uid) {
+                    Some(refused) if is_pausing(*refused, usage.now()) => continue,
+                    _ if frees.get(resource) < size.get(resource) => Reluctance::IntoItsFloor,
+                    Some(_) => Reluctance::Refused,
+                    None => Reluctance::None,
+                };
+                if frees.get(resource) > 0 && reluctance <= most {
+                    return Some(Victim { pod, age, app: self.app, frees, run: at });
+                }
+            }
+        }
+        None
+    }
+
+    pub fn take(&mut self, usage: &Usage, victim: &Victim) {
+        let run = &mut self.runs[victim.run];
+        if let Ok(at) = run.executors.binary_search(&(victim.age, victim.pod)) {
+            run.executors.remove(at);
+            run.has -= &usage.workloads().pods()[victim.pod].shape().size;
+        }
+    }
+
+    pub fn give_back(&mut self, usage: &Usage, victim: &Victim) {
+        let run = &mut self.runs[victim.run];
+        if let Err(at) = run.executors.binary_search(&(victim.age, victim.pod)) {
+            run.executors.insert(at, (victim.age, victim.pod));
+            run.has += &usage.workloads().pods()[victim.pod].shape().size;
+        }
+    }
+}
+
+fn is_pausing(refused: Millis, now: Millis) -> bool {
+    now < refused + REFUSAL_PAUSE
+}

@@ -1,0 +1,439 @@
+//! Splits an application's demand into used, reserved and waiting, and says what it asks for next.
+
+use sparkquota_footprint::launcher::Stage;
+use sparkquota_footprint::{Amount, ExecutorCount, Footprint, Limits, Resources};
+
+use super::workloads::{App, Group, GroupKind, Pod, Pods, Run, State};
+use crate::model::{Age, Hold, Kind, Lack, Load, Millis, PodKey, Request, RunKey, Totals};
+
+/// Each size of executor is a request of its own. An application with more sizes than this has the rest wait their turn.
+const MAX_REQUESTS: usize = 16;
+
+/// All that an application adds to its quota. It is stored, so that the same can be taken out again.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Account {
+    pub totals: Totals,
+    pub load: Load,
+    /// By how much `used + reserved` falls once its terminating pods are gone.
+    pub leaving: Resources,
+    /// The most urgent first.
+    pub requests: Vec<Request>,
+    /// The run whose lookup is due first, and when.
+    pub lookup: Option<(Millis, RunKey)>,
+    /// It has held pods, and no quota that enforces.
+    pub is_stranded: bool,
+    /// It has an executor beyond the first of each resource profile.
+    pub has_spare_executors: bool,
+    /// It is that of a namespace's pods that are not Spark's.
+    pub is_other_pods: bool,
+}
+
+/// What an enforcing quota means for one of its applications.
+pub(super) struct Terms<'a> {
+    pub gang: bool,
+    /// The minimum executors that its SparkApplication or its schedule states.
+    pub stated_minimum: Option<u32>,
+    /// The most that one application can have, and the most that its floor can be.
+    pub ceiling: &'a Limits,
+    pub floor_ceiling: &'a Limits,
+    /// The API server refused its last release.
+    pub is_refused: bool,
+}
+
+enum RunState<'a> {
+    /// The pod is its driver or, in client mode, its first executor.
+    WaitingToStart(PodKey, &'a Pod),
+    Started,
+    /// It has ended, is ending, or has only a server that is never held. It asks for nothing.
+    Idle,
+}
+
+/// The sizes of a run's charged pods.
+#[derive(Default)]
+struct Sizes {
+    used: Resources,
+    /// Those that are not terminating.
+    staying: Resources,
+    /// Those of them that are not executors.
+    base: Resources,
+}
+
+fn sum<'a>(groups: impl Iterator<Item = &'a Group>) -> Resources {
+    let mut sum = Resources::ZERO;
+    for group in groups {
+        sum += group.size();
+    }
+    sum
+}
+
+/// The floor that was stamped at a run's start: on its driver, or in client mode on each executor.
+pub(crate) fn stamped_floor<'a>(run: &Run, pods: &'a Pods) -> Option<&'a Resources> {
+    let carrier = run.driver().or_else(|| run.oldest(GroupKind::Running))?;
+    pods[carrier].stamp.as_ref()?.floor.as_deref()
+}
+
+fn declared_size(app: &App) -> Resources {
+    match (app.declared_footprint(), app.stage()) {
+        (Some(footprint), Some(Stage::Starting)) => footprint.initial_size(),
+        (Some(footprint), Some(Stage::Running)) => footprint.with_executors(footprint.count.min),
+        _ => Resources::ZERO,
+    }
+}
+
+impl Account {
+    /// Under `Observe`, or under no quota: nothing waits, and its floor is its declared size.
+    pub(super) fn observed(app: &App, pods: &Pods, is_refused: bool) -> Self {
+        let mut account = Self { is_other_pods: app.is_other_pods(), ..Self::default() };
+        let totals = &mut account.totals;
+        if app.is_schedule() {
+            totals.recurring = declared_size(app);
+            return account;
+        }
+        let mut is_live = app.stage().is_some_and(Stage::is_live);
+        for run in app.runs() {
+            for group in run.all_groups() {
+                match group.kind() {
+                    GroupKind::Held | GroupKind::Blocked => account.is_stranded = true,
+                    _ => totals.used += group.size(),
+                }
+                is_live |= run.driver().is_none() && matches!(group.kind(), GroupKind::Running | GroupKind::Service);
+            }
+            if let Some(driver) = run.driver().map(|key| &pods[key]) {
+                is_live |= driver.state != State::Finished;
+                account.is_stranded |= driver.state.is_gated();
+                if driver.state.is_charged() {
+                    totals.used += &driver.shape().size;
+                    totals.drivers += &driver.shape().size;
+                }
+            }
+        }
+        account.is_stranded &= !is_refused;
+        totals.reserved = declared_size(app).beyond(&totals.used);
+        totals.running_apps = i64::from((is_live || account.is_stranded) && !app.is_other_pods());
+        account.load.committed = totals.committed();
+        account.load.unqueued = totals.committed();
+        account.load.floors = totals.committed();
+        account
+    }
+
+    pub(super) fn enforced(app: &App, pods: &Pods, terms: &Terms) -> Self {
+        let mut assessment = Assessment { app, pods, terms, servers: Resources::ZERO, account: Self::default() };
+        assessment.assess();
+        assessment.account
+    }
+
+    /// That of an application whose driver would be created now.
+    pub(super) fn imagined(footprint: &Footprint, terms: &Terms, now: Millis) -> Self {
+        let age = Age { created: super::workloads::second(now / 1000), version: u32::MAX };
+        let floor = footprint.with_executors(footprint.count.minimum(terms.stated_minimum, terms.gang));
+        let mut request = start_request(floor.clone(), floor, &footprint.driver, terms);
+        request.pod_age = age;
+        request.app_age = age;
+        let load = Load { active_apps: request.is_in_line().into(), ..Load::default() };
+        Self {
+            totals: Totals { waiting_apps: 1, ..Totals::default() },
+            load,
+            requests: vec![request],
+            ..Self::default()
+        }
+    }
+}
+
+fn too_large(need: &Resources, taken: &Resources, limits: &Limits) -> Option<Hold> {
+    Lack::of(need, taken, limits).map(|lack| Hold::TooLarge(Box::new(lack)))
+}
+
+/// The caller says whose it is.
+fn start_request(floor: Resources, cost: Resources, driver: &Resources, terms: &Terms) -> Request {
+    Request {
+        kind: Kind::Start,
+        pod: PodKey::spark(Default::default()),
+        pod_age: Age::default(),
+        priority: 0,
+        app_age: Age::default(),
+        hold: too_large(&cost, &Resources::ZERO, terms.floor_ceiling),
+        floor_rise: cost.clone(),
+        cost,
+        // A `local[*]` driver has no executors to keep room for.
+        driver: if floor.pods > 1 { driver.clone() } else { Resources::ZERO },
+        whole_minimum: None,
+        floor: Some(Box::new(floor)),
+    }
+}
+
+/// Works out the account of an application under an enforcing quota, run by run.
+struct Assessment<'a> {
+    app: &'a App,
+    pods: &'a Pods,
+    terms: &'a Terms<'a>,
+    /// A Connect server is never held. It is part of the floor of the executors that it starts.
+    servers: Resources,
+    account: Account,
+}
+
+impl<'a> Assessment<'a> {
+    fn assess(&mut self) {
+        let app = self.app;
+        self.servers = sum(app.runs().iter().flat_map(|run| run.groups(GroupKind::Service)));
+        self.account.totals.used = self.servers.clone();
+        self.account.load.floors = self.servers.clone();
+        let mut has_client = false;
+        for run in app.runs() {
+            self.assess_run(run);
+            has_client |= run.driver().is_none() && run.count(GroupKind::Running) > 0;
+        }
+
+        let Account { totals, load, requests, .. } = &mut self.account;
+        totals.running_apps = totals.running_apps.max(has_client.into());
+        load.committed = totals.committed();
+        load.running_apps = totals.running_apps;
+        if load.unqueued_apps > 0 {
+            // Its executors may have been released on a floor that never queued.
+            load.unqueued = load.committed.clone();
+        }
+        totals.waiting = totals.waiting.max(&declared_size(app).beyond(&load.committed));
+        if totals.running_apps == 0 && app.stage().is_some_and(Stage::is_live) {
+            totals.waiting_apps = totals.waiting_apps.max(1);
+        }
+        load.active_apps = i64::from(totals.running_apps > 0 || requests.iter().any(Request::is_in_line));
+        requests.sort_by_key(|request| (!request.is_in_line(), request.kind, request.pod_age, request.pod));
+        requests.truncate(MAX_REQUESTS);
+        for request in requests.iter_mut().filter(|_| self.terms.is_refused) {
+            request.hold = Some(Hold::ReleaseRefused);
+        }
+    }
+
+    fn state_of(&self, run: &Run) -> RunState<'a> {
+        let stage = self.app.stage();
+        if stage == Some(Stage::Finished) {
+            return RunState::Idle;
+        }
+        let first = match run.driver() {
+            Some(driver) => driver,
+            None if run.count(GroupKind::Running) > 0 => return RunState::Started,
+            None if run.inquiry().is_owner_gone() => return RunState::Idle,
+            None => match run.oldest(GroupKind::Held).or_else(|| run.oldest(GroupKind::Blocked)) {
+                Some(executor) => executor,
+                None => return RunState::Idle,
+            },
+        };
+        let pod = &self.pods[first];
+        match pod.state {
+            State::Held | State::Blocked if stage != Some(Stage::Paused) => RunState::WaitingToStart(first, pod),
+            State::Released => RunState::Started,
+            _ => RunState::Idle,
+        }
+    }
+
+    fn assess_run(&mut self, run: &'a Run) {
+        let driver = run.driver().map(|key| &self.pods[key]).filter(|driver| driver.state.is_charged());
+        let mut sizes = Sizes { staying: sum(run.groups(GroupKind::Running)), ..Sizes::default() };
+        sizes.used = &sizes.staying + &sum(run.groups(GroupKind::Leaving));
+        if let Some(driver) = driver {
+            let size = &driver.shape().size;
+            sizes.used += size;
+            self.account.totals.drivers += size;
+            self.account.totals.running_apps += 1;
+            self.account.load.unqueued_apps += i64::from(driver.stamp.is_none());
+            if stamped_floor(run, self.pods).is_none_or(|floor| floor.pods > 1) {
+                self.account.load.drivers += size;
+            }
+            if driver.state == State::Released {
+                sizes.staying += size;
+                sizes.base += size;
+                self.account.load.floors += size;
+            }
+        }
+        self.account.totals.used += &sizes.used;
+        self.account.load.unqueued += run.unqueued();
+        if run.driver().is_none() {
+            sizes.used += &self.servers;
+            sizes.staying += &self.servers;
+            sizes.base += &self.servers;
+        }
+
+        let mut floor = Resources::ZERO;
+        match self.state_of(run) {
+            RunState::WaitingToStart(key, pod) => self.ask_to_start(run, key, pod, &sizes),
+            RunState::Started => {
+                floor = self.floor_of(run);
+                self.assess_started(run, &floor, &sizes);
+            }
+            RunState::Idle => {}
+        }
+        if sizes.used != sizes.staying {
+            self.account.leaving += &sizes.used.beyond(&sizes.staying.max(&floor));
+        }
+    }
+
+    fn ask_to_start(&mut self, run: &Run, key: PodKey, pod: &Pod, sizes: &Sizes) {
+        let size = &pod.shape().size;
+        let stated = self.terms.stated_minimum.or_else(|| pod.shape().min_executors.clone()?.ok());
+        let (floor, demand, lookup_hold, driver);
+        if run.driver().is_some() {
+            let footprint;
+            (footprint, lookup_hold) = self.footprint(run, pod);
+            floor = footprint.with_executors(footprint.count.minimum(stated, self.terms.gang));
+            demand = if self.app.declared().is_some() { Resources::ZERO } else { footprint.initial_size() };
+            driver = size;
+        } else {
+            floor = &self.servers + &size.times(stated.unwrap_or(1).max(1));
+            demand = &sizes.used + &self.held_size(run);
+            lookup_hold = self.check_owner(run, pod);
+            driver = const { &Resources::ZERO };
+        }
+        let cost = (&sizes.used + size).max(&floor).beyond(&sizes.used);
+        self.account.totals.waiting += &demand.beyond(&sizes.used).max(&cost);
+        self.account.totals.waiting_apps += 1;
+
+        let mut request = start_request(floor, cost, driver, self.terms);
+        request.pod = key;
+        request.pod_age = pod.age;
+        request.priority = pod.shape().priority;
+        request.app_age = pod.age;
+        if pod.state == State::Blocked {
+            request.hold = Some(Hold::OtherGate);
+        } else if lookup_hold.is_some() {
+            request.hold = lookup_hold;
+        }
+        self.account.requests.push(request);
+    }
+
+    fn held_size(&self, run: &Run) -> Resources {
+        sum(run.groups(GroupKind::Held).chain(run.groups(GroupKind::Blocked)))
+    }
+
+    /// The real driver beside the best knowledge of its executors, and whether to wait for better.
+    fn footprint(&mut self, run: &Run, driver: &Pod) -> (Footprint, Option<Hold>) {
+        let size = driver.shape().size.clone();
+        if let Some(declared) = self.app.declared_footprint() {
+            return (Footprint { driver: size, ..declared.clone() }, None);
+        }
+        let mut hold = None;
+        if driver.shape().settings.is_some() {
+            hold = run.inquiry().hold();
+            if hold.is_some() || driver.state.is_gated() {
+                self.note_lookup(run, driver);
+            }
+        }
+        if let Some(read) = run.inquiry().footprint() {
+            return (Footprint { driver: size, ..read.clone() }, hold);
+        }
+        // A driver without a selector may never be joined by an executor, so no room is kept for one.
+        let is_joinable = !driver.shape().selector().is_empty() || self.app.declared().is_some();
+        let unknown = ExecutorCount { dynamic: true, initial: 1, min: 1, max: ExecutorCount::UNBOUNDED };
+        let count = if is_joinable { unknown } else { ExecutorCount::fixed(0) };
+        (Footprint { driver: size.clone(), executor: size, count }, hold)
+    }
+
+    /// With no driver in sight, the owner is either a notebook, or a driver that was just deleted.
+    fn check_owner(&mut self, run: &Run, executor: &Pod) -> Option<Hold> {
+        if run.driver().is_some() || executor.shape().owner.is_none() {
+            return None;
+        }
+        self.note_lookup(run, executor);
+        run.inquiry().hold()
+    }
+
+    fn note_lookup(&mut self, run: &Run, pod: &Pod) {
+        let Some(due) = run.inquiry().due(pod.age.created_at()) else { return };
+        if self.account.lookup.as_ref().is_none_or(|(first, _)| due < *first) {
+            self.account.lookup = Some((due, run.key().clone()));
+        }
+    }
+
+    fn floor_of(&mut self, run: &Run) -> Resources {
+        if let Some(stamped) = stamped_floor(run, self.pods) {
+            return stamped.clone();
+        }
+        let Some(driver) = run.driver() else { return Resources::ZERO };
+        // A driver that never queued was promised nothing. One executor keeps it from deadlock.
+        let (footprint, _) = self.footprint(run, &self.pods[driver]);
+        let floor = footprint.with_executors(footprint.count.max.min(1));
+        if self.terms.ceiling.fits(&floor) { floor } else { Resources::ZERO }
+    }
+
+    fn assess_started(&mut self, run: &'a Run, floor: &Resources, sizes: &Sizes) {
+        let Some(lead) = run.lead().map(|key| &self.pods[key]) else { return };
+        let running = Amount::try_from(run.count(GroupKind::Running)).unwrap_or(Amount::MAX);
+        let missing = ((floor.pods - sizes.base.pods).max(1) - running).max(0);
+
+        // The first executor of each resource profile is never evicted: a stage cannot run without it.
+        let mut essential = sizes.base.clone();
+        for group in run.groups(GroupKind::Running) {
+            if let Some((_, first)) = group.oldest() {
+                essential += &self.pods[first].shape().size;
+            }
+            self.account.has_spare_executors |= group.len() > 1;
+        }
+        let pinned = essential.max(floor);
+        self.account.load.floors += &(&pinned - &sizes.base);
+
+        // A floor that is too small for the real executors is no use to its owner, and together such floors can fill a
+        // quota for good. So it is given up while the run asks, and taken again with its next executor.
+        let may_ask = !run.inquiry().is_owner_gone();
+        let asks = may_ask && run.count(GroupKind::Held) > 0;
+        let is_stalled = missing > 0 && self.is_floor_too_small(run, &floor.beyond(&sizes.staying), missing);
+        let committed = if is_stalled && asks { sizes.used.clone() } else { sizes.used.max(floor) };
+        self.account.totals.reserved += &(&committed - &sizes.used);
+        if is_stalled {
+            self.account.load.stalled_apps += 1;
+            self.account.load.stalled_drivers += &sizes.base;
+        }
+        if !may_ask {
+            return;
+        }
+        self.account.totals.waiting += &(&sizes.used + &self.held_size(run)).beyond(&committed);
+
+        for group in run.groups(GroupKind::Held).chain(run.groups(GroupKind::Blocked)) {
+            let Some((pod_age, key)) = group.oldest() else { continue };
+            let pod = &self.pods[key];
+            let size = &pod.shape().size;
+            let cost_of = |count: Amount| (&sizes.used + &size.times(count)).max(floor).beyond(&committed);
+            let cost = cost_of(1);
+            let is_first = run.groups(GroupKind::Running).all(|it| it.sample().profile != pod.shape().profile);
+            let kind = if cost.is_zero() {
+                Kind::Reserved
+            } else if is_first || missing > 0 {
+                Kind::Minimum
+            } else {
+                Kind::Growth
+            };
+            let hold = if pod.state == State::Blocked {
+                Some(Hold::OtherGate)
+            } else if kind == Kind::Reserved {
+                self.check_owner(run, pod)
+            } else {
+                let ceiling = if is_first { self.terms.floor_ceiling } else { self.terms.ceiling };
+                self.check_owner(run, pod).or_else(|| too_large(size, &sizes.base, ceiling))
+            };
+            self.account.requests.push(Request {
+                kind,
+                pod: key,
+                pod_age,
+                priority: lead.shape().priority,
+                app_age: lead.age,
+                hold,
+                floor_rise: if is_first { (&essential + size).beyond(&pinned) } else { Resources::ZERO },
+                driver: Resources::ZERO,
+                whole_minimum: (is_stalled && missing > 1).then(|| Box::new(cost_of(missing))),
+                floor: (run.driver().is_none() && !floor.is_zero()).then(|| Box::new(floor.clone())),
+                cost,
+            });
+        }
+    }
+
+    /// Whether `missing` more executors overrun what is `left` of the floor, in a resource that is limited. They are
+    /// taken to be like those that it asks for, or else like those that it has.
+    fn is_floor_too_small(&self, run: &Run, left: &Resources, missing: Amount) -> bool {
+        let room = self.terms.ceiling.map(|resource, _| left.get(resource));
+        let overruns = |group: &Group| {
+            group.oldest().is_some_and(|(_, key)| !room.fits(&self.pods[key].shape().size.times(missing)))
+        };
+        if run.count(GroupKind::Held) > 0 {
+            run.groups(GroupKind::Held).all(overruns)
+        } else {
+            run.groups(GroupKind::Running).any(overruns)
+        }
+    }
+}

@@ -1,0 +1,576 @@
+//! What is so: a function of the cluster's objects, and so the same on every replica and in the CLI.
+//!
+//! ```text
+//! workloads ─ account ─► Entry ─► quota (users, line, meter) ─► tree (sums, shares) ─► agenda
+//! ```
+//!
+//! A change only marks its application. [`Usage::settle`] assesses each one once, however many of its pods changed.
+
+mod account;
+mod agenda;
+mod line;
+mod meter;
+mod quota;
+mod quotas;
+mod smallest;
+mod timeline;
+mod tree;
+mod water_fill;
+mod workloads;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use slotmap::SecondaryMap;
+use sparkquota_footprint::launcher::Declared;
+use sparkquota_footprint::{Footprint, Limits, Resources, Stamp, Uid};
+
+use account::Terms;
+pub(crate) use account::{Account, stamped_floor};
+use agenda::Agenda;
+pub(crate) use line::{Line, Position, Rank};
+pub use meter::{HOUR, Meter, Span};
+pub(crate) use quota::{Entry, Quota};
+pub(crate) use quotas::Quotas;
+pub(crate) use smallest::Smallest;
+use timeline::Timelines;
+pub(crate) use timeline::{Measure, Timeline};
+pub(crate) use tree::{Level, Member, Tree, pause_after_visiting};
+pub use tree::{MAX_DEPTH, Problem};
+pub(crate) use water_fill::{Sibling, water_fill};
+pub(crate) use workloads::{App, GroupKind, State, Workloads};
+
+use crate::deadlines::Deadlines;
+use crate::model::{
+    AppId, Change, HashMap, LevelId, Load, Lookup, Millis, PodKey, Precedence, QueueState, QuotaId, QuotaKey,
+    QuotaRules, Request, RequestId, Share, Totals, earliest,
+};
+
+struct Booked {
+    /// `None` if it matches no quota.
+    quota: Option<QuotaId>,
+    namespace: Arc<str>,
+    entry: Entry,
+}
+
+#[derive(Default)]
+pub(crate) struct Usage {
+    now: Millis,
+    workloads: Workloads,
+    quotas: Quotas,
+    tree: Tree,
+    agenda: Agenda,
+    books: SecondaryMap<AppId, Box<Booked>>,
+    /// By namespace: the Spark that matches no quota.
+    unmatched: HashMap<Arc<str>, Box<Totals>>,
+    timelines: Timelines,
+    /// Counts the changes to the books.
+    revision: u64,
+    lookups_due: Deadlines<AppId>,
+    meters_due: Deadlines<QuotaId>,
+    /// Applications with held pods and no quota that enforces.
+    stranded: BTreeSet<AppId>,
+    /// Applications whose last release the API server refused. Only a leader has any.
+    refused: BTreeSet<AppId>,
+
+    /// Since each was last taken: the quotas whose own figures changed, the levels at which a request may have come to
+    /// fit, and the applications whose requests changed.
+    changed: BTreeSet<QuotaId>,
+    dirty_levels: BTreeSet<LevelId>,
+    dirty_requests: BTreeSet<AppId>,
+}
+
+impl Usage {
+    pub fn now(&self) -> Millis {
+        self.now
+    }
+
+    pub fn workloads(&self) -> &Workloads {
+        &self.workloads
+    }
+
+    pub fn quotas(&self) -> &Quotas {
+        &self.quotas
+    }
+
+    pub fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
+    pub fn entry(&self, app: AppId) -> &Entry {
+        &self.books[app].entry
+    }
+
+    pub fn quota_of(&self, app: AppId) -> Option<QuotaId> {
+        self.books.get(app)?.quota
+    }
+
+    pub fn request(&self, id: RequestId) -> &Request {
+        &self.entry(id.app).account.requests[id.index]
+    }
+
+    /// The request that would release this very pod.
+    pub fn request_for(&self, pod: Uid) -> Option<RequestId> {
+        let key = PodKey::spark(pod);
+        let app = self.workloads.pods().get(key)?.app;
+        let index = self.books.get(app)?.entry.account.requests.iter().position(|request| request.pod == key)?;
+        Some(RequestId { app, index })
+    }
+
+    pub fn unmatched(&self) -> impl Iterator<Item = (&Arc<str>, &Totals)> {
+        self.unmatched.iter().map(|(namespace, totals)| (namespace, &**totals))
+    }
+
+    /// The quotas of a tree that have a request of this precedence, in order. For [`Precedence::ByShare`]: the members
+    /// of a pool.
+    pub fn listed(&self, under: LevelId, precedence: Precedence) -> impl Iterator<Item = LevelId> {
+        self.agenda.listed(under, precedence)
+    }
+
+    /// A lower bound on the requests below a level; `None` if not even that fits the level's own limits.
+    pub fn smallest(&self, id: LevelId) -> Option<Smallest> {
+        let level = &self.tree[id];
+        match level.quota() {
+            Some(quota) => agenda::if_it_may_fit(level, self.quotas[quota].line()?.smallest()),
+            None => self.agenda.smallest(id).cloned(),
+        }
+    }
+
+    pub fn timeline(&self, id: LevelId, measure: Measure) -> Arc<Timeline> {
+        self.timelines.get_or_build((id, measure), (self.revision, self.now), || match self.tree[id].quota() {
+            Some(quota) => self.timeline_of(quota, measure, |_| true),
+            None => self.timeline_of_pool(id, measure),
+        })
+    }
+
+    /// Of some of a quota's applications.
+    pub fn timeline_of(&self, quota: QuotaId, measure: Measure, is_wanted: impl Fn(&Entry) -> bool) -> Timeline {
+        let pods = self.workloads.pods();
+        let mut rises = Vec::new();
+        for app in self.quotas[quota].apps() {
+            let entry = self.entry(app);
+            if !measure.of(entry).is_zero()
+                && is_wanted(entry)
+                && let Some(lead) = self.workloads[app].lead(pods)
+            {
+                rises.push((pods[lead].charged_since(), measure.of(entry).clone()));
+            }
+        }
+        Timeline::new(Resources::ZERO, rises)
+    }
+
+    /// Each quota counts with at least what its guarantee takes, and at most with what it costs its pool.
+    fn timeline_of_pool(&self, pool: LevelId, measure: Measure) -> Timeline {
+        let (mut base, mut rises) = (Resources::ZERO, Vec::new());
+        for level in self.tree.subtree(pool).into_iter().map(|id| &self.tree[id]) {
+            let Some(quota) = level.quota() else { continue };
+            let mut counted = measure.taken_by_guarantee(level);
+            base += &counted;
+            let most = level.load_on_parent().committed;
+            for (started, sum) in self.timeline_of(quota, measure, |_| true).sums() {
+                let rise = sum.min(&most).beyond(&counted);
+                if !rise.is_zero() {
+                    counted += &rise;
+                    rises.push((*started, rise));
+                }
+            }
+        }
+        Timeline::new(base, rises)
+    }
+
+    pub fn apply(&mut self, change: Change, now: Millis) {
+        self.advance(now);
+        let now = self.now;
+        match change {
+            Change::Pod(facts) => self.workloads.put_pod(*facts, now),
+            Change::PodGone(set, uid) => self.workloads.remove_pod(PodKey { set, uid }, now),
+            Change::Relisting(set) => self.workloads.begin_list(set),
+            Change::Relisted(set) => self.workloads.end_list(set, now),
+            Change::Declared(declared) => self.workloads.put_declared(declared),
+            Change::DeclaredGone(namespace, app) => self.workloads.remove_declared(&namespace, &app),
+            Change::Quota(key, rules) => self.put_quota(key, rules.map(|rules| *rules)),
+            Change::Pool(name, rules) => self.tree.put_pool(name, rules),
+            Change::Answer(run, answer) => {
+                if let Some(app) = self.workloads.find(&run.namespace, &run.app) {
+                    self.workloads.learn(app, &run.run, answer, now);
+                }
+            }
+        }
+    }
+
+    /// What changed earlier is booked first, so that the meters bill it from then.
+    fn advance(&mut self, now: Millis) {
+        if now > self.now {
+            self.book_changes();
+            self.now = now;
+        }
+    }
+
+    /// Brings all figures up to date. Nothing may be read between a change and this.
+    pub fn settle(&mut self, now: Millis) {
+        self.advance(now);
+        self.workloads.expire(self.now);
+        // A new ceiling changes accounts, and accounts change who is active and so the shares.
+        self.settle_tree();
+        self.book_changes();
+        self.settle_tree();
+        self.book_changes();
+        while let Some(quota) = self.meters_due.pop_due(self.now) {
+            self.advance_meter(quota);
+            self.schedule_meter(quota);
+            self.mark_changed(quota);
+        }
+    }
+
+    /// When [`Usage::settle`] or [`Usage::take_lookups`] next has something to do, if no change comes first.
+    pub fn next_deadline(&self) -> Option<Millis> {
+        let stuck = self.workloads.pods().terminating().next().map(|(at, _)| at);
+        [self.tree.next_deadline(), self.meters_due.next(), self.lookups_due.next()].into_iter().fold(stuck, earliest)
+    }
+
+    fn settle_tree(&mut self) {
+        let settled = self.tree.settle(self.now);
+        for quota in settled.resized {
+            if self.quotas[quota].rules().enforce {
+                self.quotas[quota].apps().for_each(|app| self.workloads.mark_dirty(app));
+            }
+        }
+        if settled.reshaped {
+            self.revision += 1;
+            self.agenda = self.fresh_agenda();
+        }
+        self.dirty_levels.extend(settled.solved);
+    }
+
+    fn fresh_agenda(&self) -> Agenda {
+        let mut agenda = Agenda::default();
+        for (_, quota) in self.quotas.iter().filter(|(_, quota)| quota.line().is_some()) {
+            agenda.update(&self.tree, quota);
+        }
+        agenda
+    }
+
+    /// Assesses the applications that changed.
+    pub fn book_changes(&mut self) {
+        while let Some(app) = self.workloads.pop_dirty() {
+            let booked = self.assess(app);
+            self.book(app, booked);
+        }
+    }
+
+    /// `None` if it is gone.
+    fn assess(&self, id: AppId) -> Option<Booked> {
+        let (app, pods) = (self.workloads.get(id)?, self.workloads.pods());
+        let lead = app.lead(pods).map(|key| &pods[key]);
+        let quota = self.quotas.charged_for(app, lead);
+        let rules = quota.map(|quota| self.quotas[quota].rules());
+        let user = quotas::user_of(&self.workloads, rules, app.declared(), lead).unwrap_or_default();
+        let is_refused = self.refused.contains(&id);
+        let account = match quota {
+            Some(quota) if rules.is_some_and(|it| it.enforce) && !app.is_other_pods() && !app.is_schedule() => {
+                self.with_terms(quota, user, app.declared(), is_refused, |terms| Account::enforced(app, pods, terms))
+            }
+            _ => Account::observed(app, pods, is_refused),
+        };
+        let user = match self.books.get(id) {
+            Some(old) if *old.entry.user == *user => old.entry.user.clone(),
+            _ => user.into(),
+        };
+        let share = match quota {
+            Some(quota) => Share::dominant(&account.load.committed, self.tree[self.quotas[quota].level()].ceiling()),
+            None => Share::default(),
+        };
+        Some(Booked { quota, namespace: app.namespace().clone(), entry: Entry { user, share, account } })
+    }
+
+    fn with_terms(
+        &self,
+        quota: QuotaId,
+        user: &str,
+        declared: Option<&Declared>,
+        is_refused: bool,
+        assess: impl FnOnce(&Terms) -> Account,
+    ) -> Account {
+        let (rules, level) = (self.quotas[quota].rules(), &self.tree[self.quotas[quota].level()]);
+        let stated_minimum = declared.and_then(|declared| self.workloads.stated_minimum(declared));
+        let (ceiling, floor_ceiling) = (level.ceiling(), level.floor_ceiling());
+        let terms = Terms { gang: rules.gang, stated_minimum, ceiling, floor_ceiling, is_refused };
+        let own: Limits = rules.per_user.terms(Some(user).filter(|it| !it.is_empty())).hard.tightest(&rules.per_app);
+        if own.is_empty() {
+            return assess(&terms);
+        }
+        assess(&Terms { ceiling: &own.clone().tightest(ceiling), floor_ceiling: &own.tightest(floor_ceiling), ..terms })
+    }
+
+    /// Takes the application's old entry out of every sum, and puts the new one in.
+    fn book(&mut self, app: AppId, new: Option<Booked>) {
+        self.revision += 1;
+        let old = self.books.remove(app);
+        match (&old, &new) {
+            (Some(old), Some(new)) if old.quota == new.quota => self.book_at(app, old, Some(old), Some(new)),
+            _ => {
+                old.iter().for_each(|old| self.book_at(app, old, Some(old), None));
+                new.iter().for_each(|new| self.book_at(app, new, None, Some(new)));
+            }
+        }
+        let account = new.as_ref().map(|new| &new.entry.account);
+        self.lookups_due.set(app, account.and_then(|account| Some(account.lookup.as_ref()?.0)));
+        set_membership(&mut self.stranded, app, account.is_some_and(|account| account.is_stranded));
+        set_membership(&mut self.dirty_requests, app, account.is_some_and(|account| !account.requests.is_empty()));
+        if let Some(new) = new {
+            self.books.insert(app, Box::new(new));
+        }
+    }
+
+    /// Both entries are charged where `place` is.
+    fn book_at(&mut self, app: AppId, place: &Booked, old: Option<&Booked>, new: Option<&Booked>) {
+        let (old, new) = (old.map(|it| &it.entry), new.map(|it| &it.entry));
+        let Some(id) = place.quota else {
+            // Pods that are not Spark's count only for a quota that asks.
+            let is_spark = |entry: &&Entry| !entry.account.is_other_pods;
+            let totals = self.unmatched.entry(place.namespace.clone()).or_default();
+            old.into_iter().filter(is_spark).for_each(|old| totals.subtract(&old.account.totals));
+            new.into_iter().filter(is_spark).for_each(|new| totals.add(&new.account.totals));
+            if **totals == Totals::default() {
+                self.unmatched.remove(&place.namespace);
+            }
+            return;
+        };
+        fn sums(entry: &Entry) -> (&Totals, &Load) {
+            (&entry.account.totals, &entry.account.load)
+        }
+        self.advance_meter(id);
+        let level = self.quotas[id].level();
+        self.tree.book(level, old.map(sums), new.map(sums));
+        self.quotas[id].book(app, old, new, self.tree[level].ceiling());
+        if !self.quotas[id].rules().budget.allowance.is_empty() {
+            self.schedule_meter(id);
+        }
+        self.mark_changed(id);
+    }
+
+    fn mark_changed(&mut self, id: QuotaId) {
+        let quota = &self.quotas[id];
+        self.changed.insert(id);
+        if quota.rules().enforce {
+            self.agenda.update(&self.tree, quota);
+            self.dirty_levels.insert(quota.level());
+        }
+    }
+
+    fn advance_meter(&mut self, id: QuotaId) {
+        let quota = &mut self.quotas[id];
+        quota.advance_meter(self.now, &self.tree[quota.level()].totals().used);
+    }
+
+    fn schedule_meter(&mut self, id: QuotaId) {
+        let quota = &self.quotas[id];
+        let next = quota.meter().next_change(&self.tree[quota.level()].totals().used, &quota.rules().budget.allowance);
+        self.meters_due.set(id, Some(next.max(self.now + 1)));
+    }
+
+    fn put_quota(&mut self, key: QuotaKey, rules: Option<QuotaRules>) {
+        let known = self.quotas.find(&key);
+        if known.map(|id| self.quotas[id].rules()) == rules.as_ref() {
+            return;
+        }
+        for app in self.workloads.in_namespace(&key.namespace).collect::<Vec<_>>() {
+            self.workloads.mark_dirty(app);
+        }
+        if let Some(id) = known {
+            self.advance_meter(id);
+            for app in self.quotas[id].apps().collect::<Vec<_>>() {
+                self.book(app, None);
+            }
+            let level = self.quotas[id].level();
+            self.dirty_levels.remove(&level);
+            self.dirty_levels.extend(self.tree[level].parent());
+            self.tree.remove_quota(level);
+        }
+        match (known, rules) {
+            (Some(id), Some(rules)) => {
+                let level = self.tree.add_quota(id, &key, &rules);
+                self.quotas[id].set_rules(rules, level);
+                self.advance_meter(id);
+                self.schedule_meter(id);
+            }
+            (None, Some(rules)) => {
+                let id = self.quotas.insert(|id| {
+                    let level = self.tree.add_quota(id, &key, &rules);
+                    Quota::new(key.clone(), rules, level, self.now)
+                });
+                self.schedule_meter(id);
+            }
+            (Some(id), None) => {
+                self.quotas.remove(id);
+                self.meters_due.set(id, None);
+                self.changed.remove(&id);
+            }
+            (None, None) => {}
+        }
+        // Which of them can never be chosen may have changed.
+        self.changed.extend(self.quotas.in_namespace(&key.namespace));
+    }
+
+    /// Takes up a quota's meter as the last leader stored it.
+    pub fn resume_meter(&mut self, id: QuotaId, stored: Option<Meter>) {
+        self.book_changes();
+        let (quota, pods) = (&self.quotas[id], self.workloads.pods());
+        let calendar = &quota.rules().budget.calendar;
+        let all = quota.apps().flat_map(|app| self.workloads[app].pods()).map(|key| &pods[key]);
+        let charged = all.filter(|pod| pod.state.is_charged()).map(|pod| (&pod.shape().size, pod.charged_since()));
+        let mut meter = stored.unwrap_or_else(|| Meter::new(self.now, calendar));
+        meter.catch_up(self.now, calendar, charged);
+        self.quotas[id].set_meter(meter);
+        self.advance_meter(id);
+        self.schedule_meter(id);
+        self.mark_changed(id);
+    }
+
+    pub fn set_queue_state(&mut self, id: QuotaId, state: QueueState) {
+        if *self.quotas[id].queue_state() != state {
+            self.quotas[id].set_queue_state(state);
+            self.mark_changed(id);
+        }
+    }
+
+    /// Its report changed, though none of its figures did.
+    pub fn mark_report_changed(&mut self, id: QuotaId) {
+        self.changed.insert(id);
+    }
+
+    /// The questions that are due, at most `most` of them.
+    pub fn take_lookups(&mut self, most: usize) -> Vec<Lookup> {
+        let mut lookups = Vec::new();
+        while lookups.len() < most
+            && let Some(app) = self.lookups_due.pop_due(self.now)
+            && let Some((_, key)) = self.entry(app).account.lookup.clone()
+        {
+            lookups.extend(self.workloads[app].run(&key).and_then(|run| self.workloads.lookup(app, run)));
+            self.workloads.mark_asked(app, &key);
+            self.book_changes();
+        }
+        lookups
+    }
+
+    pub fn take_changed(&mut self) -> BTreeSet<QuotaId> {
+        std::mem::take(&mut self.changed)
+    }
+
+    pub fn pop_dirty_root(&mut self) -> Option<LevelId> {
+        loop {
+            let level = self.dirty_levels.pop_first()?;
+            if self.tree.get(level).is_some() {
+                return Some(self.tree.root(level));
+            }
+        }
+    }
+
+    pub fn pop_dirty_request(&mut self) -> Option<AppId> {
+        self.dirty_requests.pop_first()
+    }
+
+    /// So that a new scheduler looks at everything.
+    pub fn mark_all_dirty(&mut self) {
+        for (_, quota) in self.quotas.iter() {
+            self.dirty_levels.insert(quota.level());
+            self.dirty_requests.extend(quota.line().into_iter().flat_map(Line::all).map(|id| id.app));
+        }
+    }
+
+    pub fn first_stranded(&self) -> Option<AppId> {
+        self.stranded.first().copied()
+    }
+
+    /// These three are a leader's writes that the watch has not shown yet. [`Usage::book_changes`] must follow.
+    pub fn assume_released(&mut self, pod: PodKey, stamp: Option<Stamp>) {
+        self.workloads.assume_released(pod, stamp, self.now);
+    }
+
+    pub fn assume_evicted(&mut self, pod: PodKey) {
+        self.workloads.assume_evicted(pod);
+    }
+
+    pub fn forget_assumption(&mut self, pod: Uid) {
+        self.workloads.forget_assumption(pod);
+    }
+
+    pub fn set_refused(&mut self, app: AppId, is_refused: bool) {
+        set_membership(&mut self.refused, app, is_refused);
+        self.workloads.mark_dirty(app);
+    }
+
+    /// Drops all that only a leader knows.
+    pub fn forget_leadership(&mut self) {
+        let assumed = self.workloads.pods().iter().filter(|(_, pod)| pod.assumed).map(|(key, _)| key.uid);
+        for pod in assumed.collect::<Vec<_>>() {
+            self.forget_assumption(pod);
+        }
+        for app in self.refused.clone() {
+            self.set_refused(app, false);
+        }
+        self.book_changes();
+        for quota in self.quotas.iter().map(|(id, _)| id).collect::<Vec<_>>() {
+            self.set_queue_state(quota, QueueState::default());
+        }
+    }
+
+    pub fn user_for<'a>(&'a self, quota: QuotaId, declared: &'a Declared) -> &'a str {
+        quotas::user_of(&self.workloads, Some(self.quotas[quota].rules()), Some(declared), None).unwrap_or_default()
+    }
+
+    /// The account that an application would have under an enforcing quota, if its driver were created now.
+    pub fn imagine(&self, quota: QuotaId, declared: &Declared, footprint: &Footprint) -> Account {
+        let user = self.user_for(quota, declared);
+        self.with_terms(quota, user, Some(declared), false, |terms| Account::imagined(footprint, terms, self.now))
+    }
+
+    /// Puts an application in line for as long as `look` runs.
+    pub fn with_imagined<T>(
+        &mut self,
+        quota: QuotaId,
+        (declared, footprint): (&Declared, &Footprint),
+        look: impl FnOnce(&Self, RequestId) -> T,
+    ) -> T {
+        let (user, account) = (self.user_for(quota, declared).into(), self.imagine(quota, declared, footprint));
+        let namespace = self.quotas[quota].key().namespace.clone();
+        let app = self.workloads.add_imaginary(namespace.clone());
+        let entry = Entry { user, share: Share::default(), account };
+        self.book(app, Some(Booked { quota: Some(quota), namespace, entry }));
+        let seen = look(self, RequestId { app, index: 0 });
+        self.workloads.mark_dirty(app);
+        self.book_changes();
+        seen
+    }
+
+    /// Panics unless all that is kept change by change equals what it would be if worked out anew.
+    pub fn check(&self) {
+        assert!(!self.workloads.is_dirty(), "read before it was settled");
+        for (id, quota) in self.quotas.iter() {
+            let (mut totals, mut load, mut requests) = (Totals::default(), Load::default(), Vec::new());
+            for app in quota.apps() {
+                let (booked, fresh) = (&self.books[app], self.assess(app));
+                let same = |it: &Booked| (it.quota, &it.entry.account) == (Some(id), &booked.entry.account);
+                assert!(fresh.as_ref().is_some_and(same), "an account of {} is out of date", quota.key());
+                totals.add(&booked.entry.account.totals);
+                load.add(&booked.entry.account.load);
+                requests.extend((0..booked.entry.account.requests.len()).map(|index| RequestId { app, index }));
+            }
+            let level = &self.tree[quota.level()];
+            assert_eq!((level.totals(), level.load()), (&totals, &load), "sums of {}", quota.key());
+            let mut in_line: Vec<_> = quota.line().into_iter().flat_map(Line::all).collect();
+            in_line.sort();
+            assert_eq!(in_line, requests, "the line of {}", quota.key());
+        }
+        self.tree.check();
+        self.agenda.check(&self.fresh_agenda());
+    }
+}
+
+fn set_membership(set: &mut BTreeSet<AppId>, app: AppId, is_member: bool) {
+    if is_member {
+        set.insert(app);
+    } else {
+        set.remove(&app);
+    }
+}

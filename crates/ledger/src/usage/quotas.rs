@@ -1,0 +1,131 @@
+//! All quotas, and which of them an application is charged to.
+
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use slotmap::SlotMap;
+use sparkquota_footprint::Labels;
+use sparkquota_footprint::launcher::Declared;
+
+use super::quota::Quota;
+use super::workloads::{App, Pod, Workloads};
+use crate::model::{HashMap, QuotaId, QuotaKey, QuotaRules};
+
+#[derive(Default)]
+pub(crate) struct Quotas {
+    quotas: SlotMap<QuotaId, Quota>,
+    namespaces: HashMap<Arc<str>, BTreeMap<Arc<str>, QuotaId>>,
+}
+
+impl Index<QuotaId> for Quotas {
+    type Output = Quota;
+    fn index(&self, id: QuotaId) -> &Quota {
+        &self.quotas[id]
+    }
+}
+
+impl IndexMut<QuotaId> for Quotas {
+    fn index_mut(&mut self, id: QuotaId) -> &mut Quota {
+        &mut self.quotas[id]
+    }
+}
+
+impl Quotas {
+    pub fn iter(&self) -> impl Iterator<Item = (QuotaId, &Quota)> {
+        self.quotas.iter()
+    }
+
+    pub fn find(&self, key: &QuotaKey) -> Option<QuotaId> {
+        self.namespaces.get(&key.namespace)?.get(&key.name).copied()
+    }
+
+    /// By name.
+    pub fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = QuotaId> + use<'_> {
+        self.namespaces.get(namespace).into_iter().flat_map(|quotas| quotas.values().copied())
+    }
+
+    pub(super) fn insert(&mut self, make: impl FnOnce(QuotaId) -> Quota) -> QuotaId {
+        let id = self.quotas.insert_with_key(make);
+        let key = self.quotas[id].key();
+        self.namespaces.entry(key.namespace.clone()).or_default().insert(key.name.clone(), id);
+        id
+    }
+
+    pub(super) fn remove(&mut self, id: QuotaId) {
+        let Some(quota) = self.quotas.remove(id) else { return };
+        let key = quota.key();
+        if let Some(quotas) = self.namespaces.get_mut(&key.namespace) {
+            quotas.remove(&key.name);
+            if quotas.is_empty() {
+                self.namespaces.remove(&key.namespace);
+            }
+        }
+    }
+
+    /// A released application stays with the quota stamped on it, for as long as that one enforces.
+    pub(super) fn charged_for(&self, app: &App, lead: Option<&Pod>) -> Option<QuotaId> {
+        if app.is_other_pods() {
+            return self.in_namespace(app.namespace()).find(|id| self[*id].rules().count_other_pods);
+        }
+        if let Some(stamp) = lead.and_then(|lead| lead.stamp.as_ref())
+            && let Some(&id) = self.namespaces.get(app.namespace())?.get(&*stamp.quota)
+            && self[id].rules().enforce
+        {
+            return Some(id);
+        }
+        let labels = [app.declared().map(|declared| &declared.labels), lead.map(|lead| &lead.shape().labels)];
+        self.matching(app.namespace(), labels)
+    }
+
+    /// The first by name whose selector matches, else the first by name without one.
+    pub fn matching(&self, namespace: &str, labels: [Option<&Labels>; 2]) -> Option<QuotaId> {
+        let mut without_selector = None;
+        for id in self.in_namespace(namespace) {
+            match &self[id].rules().selector {
+                Some(selector) if labels.iter().flatten().any(|labels| selector.matches(labels)) => return Some(id),
+                Some(_) => {}
+                None => without_selector = without_selector.or(Some(id)),
+            }
+        }
+        without_selector
+    }
+
+    /// The quota that takes every application that this one could match.
+    pub fn shadowed_by(&self, id: QuotaId) -> Option<&QuotaKey> {
+        let ours = &self[id];
+        let shadows = |rival: &&Quota| match (&rival.rules().selector, &ours.rules().selector) {
+            (Some(theirs), Some(selector)) => rival.key() < ours.key() && theirs.covers(selector),
+            (Some(theirs), None) => theirs.0.is_empty(),
+            (None, Some(_)) => false,
+            (None, None) => rival.key() < ours.key(),
+        };
+        self.in_namespace(&ours.key().namespace).map(|rival| &self[rival]).find(shadows).map(Quota::key)
+    }
+}
+
+/// The quota's `perUser.label` if the application has it, and else whoever submitted it.
+pub(super) fn user_of<'a>(
+    workloads: &'a Workloads,
+    rules: Option<&QuotaRules>,
+    declared: Option<&'a Declared>,
+    lead: Option<&'a Pod>,
+) -> Option<&'a str> {
+    if let Some(key) = rules.and_then(|rules| rules.per_user.label.as_deref()) {
+        let labels = [declared.map(|declared| &declared.labels), lead.map(|lead| &lead.shape().labels)];
+        if let Some(user) = labels.into_iter().flatten().find_map(|labels| labels.get(key)) {
+            return Some(user);
+        }
+    }
+    let Some(declared) = declared else {
+        // On a pod that missed the gate, nobody has checked the name.
+        return lead.filter(|lead| !lead.has_bypassed())?.shape().user.as_deref();
+    };
+    // A schedule's runs are created by the Spark operator's service account, on behalf of the schedule's author.
+    if declared.user.as_ref().is_none_or(|user| user.starts_with("system:serviceaccount:"))
+        && let Some(author) = workloads.schedule_of(declared).and_then(|schedule| schedule.user.as_deref())
+    {
+        return Some(author);
+    }
+    declared.user.as_deref()
+}

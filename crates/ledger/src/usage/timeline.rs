@@ -1,0 +1,100 @@
+//! What the applications below a level hold, summed in the order in which they started.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use sparkquota_footprint::Resources;
+
+use super::quota::Entry;
+use super::tree::Level;
+use crate::model::{HashMap, LevelId, Millis};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Measure {
+    Committed,
+    Floors,
+    Drivers,
+}
+
+impl Measure {
+    pub(super) fn of(self, entry: &Entry) -> &Resources {
+        let load = &entry.account.load;
+        match self {
+            Self::Committed => &load.committed,
+            Self::Floors => &load.floors,
+            Self::Drivers => &load.drivers,
+        }
+    }
+
+    /// What a quota takes of its pools however its applications come and go, because it is served first.
+    pub fn taken_by_guarantee(self, quota: &Level) -> Resources {
+        match self {
+            Self::Committed if quota.is_active() => {
+                (&quota.load().committed + &quota.totals().waiting).min(quota.guarantee())
+            }
+            Self::Floors => quota.guarantee().clone(),
+            _ => Resources::ZERO,
+        }
+    }
+}
+
+pub(crate) struct Timeline {
+    /// The first sum is from before any start.
+    sums: Vec<(Millis, Resources)>,
+}
+
+impl Timeline {
+    pub(super) fn new(base: Resources, mut rises: Vec<(Millis, Resources)>) -> Self {
+        rises.push((Millis::MIN, base));
+        rises.sort_by_key(|(started, _)| *started);
+        let mut sum = Resources::ZERO;
+        for (_, amount) in &mut rises {
+            sum += amount;
+            amount.clone_from(&sum);
+        }
+        Self { sums: rises }
+    }
+
+    /// Each start, with what the applications up to it hold.
+    pub fn sums(&self) -> &[(Millis, Resources)] {
+        &self.sums
+    }
+
+    /// What those hold that had started by then.
+    pub fn at(&self, time: Millis) -> &Resources {
+        let after = self.sums.partition_point(|(started, _)| *started <= time);
+        &self.sums[after.max(1) - 1].1
+    }
+}
+
+struct Cached {
+    timeline: Arc<Timeline>,
+    revision: u64,
+    fresh_until: Millis,
+}
+
+/// A timeline takes long to build for a large tree, so there it may be a moment old.
+#[derive(Default)]
+pub(super) struct Timelines(RefCell<HashMap<(LevelId, Measure), Cached>>);
+
+impl Timelines {
+    pub fn get_or_build(
+        &self,
+        key: (LevelId, Measure),
+        (revision, now): (u64, Millis),
+        build: impl FnOnce() -> Timeline,
+    ) -> Arc<Timeline> {
+        let is_fresh = |cached: &Cached| cached.revision == revision || now < cached.fresh_until;
+        if let Some(cached) = self.0.borrow().get(&key).filter(|cached| is_fresh(cached)) {
+            return cached.timeline.clone();
+        }
+        let timeline = Arc::new(build());
+        let fresh_until = now + super::pause_after_visiting(timeline.sums.len());
+        let mut cache = self.0.borrow_mut();
+        if cache.len() == cache.capacity() {
+            cache.retain(|_, cached| is_fresh(cached));
+        }
+        cache.insert(key, Cached { timeline: timeline.clone(), revision, fresh_until });
+        timeline
+    }
+}

@@ -1,0 +1,202 @@
+//! A quota or a pool as a place in the tree. Only the tree writes its fields.
+
+use std::fmt;
+
+use slotmap::SlotMap;
+use sparkquota_footprint::{Limits, Resources};
+
+use crate::model::{LevelId, Load, Preemption, PreemptionRules, QuotaId, QuotaKey, Sharing, Totals};
+
+/// The most pools on one path. It bounds the work of each change.
+pub const MAX_DEPTH: usize = 8;
+
+pub(super) type Levels = SlotMap<LevelId, Level>;
+
+/// Why a quota or a pool stands alone, under its own `hard`, instead of in the pool that it names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Problem {
+    MissingParent(String),
+    Cycle(String),
+    TooDeep(String),
+    NotEnforcing(String),
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::MissingParent(pool) => write!(f, "Pool {pool:?} does not exist"),
+            Self::Cycle(pool) => write!(f, "Pool {pool:?} leads back here"),
+            Self::TooDeep(pool) => write!(f, "Pool {pool:?} is already {MAX_DEPTH} pools deep, which is the limit"),
+            Self::NotEnforcing(pool) => write!(f, "Only a quota with mode Enforce takes part in pool {pool:?}"),
+        }?;
+        f.write_str("; only this object's own limits apply.")
+    }
+}
+
+pub(crate) enum Member {
+    Pool { name: Box<str>, preemption: Box<PreemptionRules> },
+    Quota { key: QuotaKey, id: QuotaId, enforce: bool },
+}
+
+impl fmt::Display for Member {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pool { name, .. } => write!(f, "pool {name}"),
+            Self::Quota { key, .. } => write!(f, "quota {key}"),
+        }
+    }
+}
+
+pub(crate) struct Level {
+    pub(super) member: Member,
+    pub(super) own: Sharing,
+    pub(super) totals: Totals,
+    pub(super) load: Load,
+
+    pub(super) parent: Option<LevelId>,
+    pub(super) children: Vec<LevelId>,
+    pub(super) problem: Option<Problem>,
+    pub(super) ceiling: Limits,
+    pub(super) preemption: PreemptionRules,
+    pub(super) is_guarded: bool,
+
+    pub(super) guarantee: Resources,
+    pub(super) floor_ceiling: Limits,
+    pub(super) fair: Limits,
+    pub(super) steady: Limits,
+    /// Whether it was active when `fair` was solved.
+    pub(super) counted_active: bool,
+}
+
+impl Level {
+    /// With no parent and nothing charged to it.
+    pub(super) fn new(member: Member, own: Sharing) -> Self {
+        Self {
+            member,
+            ceiling: own.hard.clone(),
+            floor_ceiling: own.hard.clone(),
+            own,
+            totals: Totals::default(),
+            load: Load::default(),
+            parent: None,
+            children: Vec::new(),
+            problem: None,
+            preemption: PreemptionRules::default(),
+            is_guarded: false,
+            guarantee: Resources::ZERO,
+            fair: Limits::NONE,
+            steady: Limits::NONE,
+            counted_active: false,
+        }
+    }
+
+    pub fn member(&self) -> &Member {
+        &self.member
+    }
+
+    pub fn quota(&self) -> Option<QuotaId> {
+        match self.member {
+            Member::Quota { id, .. } => Some(id),
+            Member::Pool { .. } => None,
+        }
+    }
+
+    /// What its spec says.
+    pub fn own(&self) -> &Sharing {
+        &self.own
+    }
+
+    pub fn totals(&self) -> &Totals {
+        &self.totals
+    }
+
+    pub fn load(&self) -> &Load {
+        &self.load
+    }
+
+    pub fn parent(&self) -> Option<LevelId> {
+        self.parent
+    }
+
+    pub fn children(&self) -> &[LevelId] {
+        &self.children
+    }
+
+    pub fn problem(&self) -> Option<&Problem> {
+        self.problem.as_ref()
+    }
+
+    /// The smallest `hard` on its path.
+    pub fn ceiling(&self) -> &Limits {
+        &self.ceiling
+    }
+
+    /// The most that its floors can reach once its neighbours' guarantees are set aside.
+    pub fn floor_ceiling(&self) -> &Limits {
+        &self.floor_ceiling
+    }
+
+    /// What the pools on its path have stated.
+    pub fn stated_preemption(&self) -> PreemptionRules {
+        self.preemption
+    }
+
+    /// For a quota: that of its pool.
+    pub fn preemption(&self) -> Preemption {
+        self.preemption.or(Preemption::POOL_DEFAULTS)
+    }
+
+    /// Preemption is on in some pool above it, so its floors must leave room for its neighbours' guarantees.
+    pub fn is_guarded(&self) -> bool {
+        self.is_guarded
+    }
+
+    pub fn guarantee(&self) -> &Resources {
+        &self.guarantee
+    }
+
+    /// A guarantee that it names had to be cut to fit.
+    pub fn is_oversubscribed(&self) -> bool {
+        self.parent.is_some() && !self.own.guaranteed.to_resources().beyond(&self.guarantee).is_zero()
+    }
+
+    pub fn fair_share(&self) -> &Limits {
+        &self.fair
+    }
+
+    pub fn steady_fair_share(&self) -> &Limits {
+        &self.steady
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.load.active_apps > 0
+    }
+
+    /// How many more applications it may run; `None` is any number.
+    pub fn places_left(&self) -> Option<i64> {
+        self.own.max_running_apps.map(|max| i64::from(max) - self.load.running_apps)
+    }
+
+    /// What never queued costs the pools above no more than this level's own limits. Otherwise one tenant's typo, in a
+    /// pod that is never even scheduled, would stop every team.
+    pub fn load_on_parent(&self) -> Load {
+        let mut load = self.load.clone();
+        if !load.unqueued.is_zero() {
+            for (resource, hard) in self.own.hard.iter() {
+                let (committed, unqueued) = (load.committed.get(resource), load.unqueued.get(resource));
+                let excess = (committed - hard).clamp(0, unqueued);
+                if excess > 0 {
+                    load.committed.set(resource, committed - excess);
+                    load.unqueued.set(resource, unqueued - excess);
+                    load.floors.set(resource, load.floors.get(resource).min(committed - excess));
+                }
+            }
+        }
+        let excess_apps = self.places_left().map_or(0, |left| (-left).clamp(0, load.unqueued_apps));
+        load.running_apps -= excess_apps;
+        load.unqueued_apps -= excess_apps;
+        // The parent must be able to give it its guarantee without evicting a driver.
+        load.floors = load.floors.max(&self.guarantee);
+        load
+    }
+}

@@ -1,0 +1,54 @@
+//! A quota's clocks and claims, as its status stores them.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use sparkquota_crd::{self as crd, SparkQuotaStatus, StarvedSince};
+use sparkquota_footprint::Uid;
+use sparkquota_ledger::{Claim, Ground, MAX_CLAIMS, Millis, PassedOver, QueueState, Starvation};
+
+use crate::clock::timestamp;
+
+fn stored(time: Millis) -> MicroTime {
+    MicroTime(timestamp(time))
+}
+
+fn millis(time: &MicroTime) -> Millis {
+    time.0.as_millisecond()
+}
+
+pub(super) fn store(status: &mut SparkQuotaStatus, state: &QueueState) {
+    let starvation = state.starvation;
+    status.starved_since = (starvation != Starvation::default()).then(|| StarvedSince {
+        guarantee: starvation.guarantee.map(stored),
+        fair_share: starvation.fair_share.map(stored),
+        app_share: starvation.app_share.map(stored),
+    });
+    status.passed_over =
+        state.passed_over.map(|clock| crd::PassedOver { pod_uid: clock.pod.to_string(), since: stored(clock.since) });
+    for claim in &state.claims {
+        status.claims.push(crd::Claim {
+            pod_uid: claim.pod.to_string(),
+            preempting: claim.ground == Ground::Preempting,
+            since: stored(claim.since),
+            pods: claim.pods.into(),
+        });
+    }
+}
+
+pub(super) fn read(status: &SparkQuotaStatus) -> QueueState {
+    let mut state = QueueState::default();
+    if let Some(since) = &status.starved_since {
+        state.starvation.guarantee = since.guarantee.as_ref().map(millis);
+        state.starvation.fair_share = since.fair_share.as_ref().map(millis);
+        state.starvation.app_share = since.app_share.as_ref().map(millis);
+    }
+    if let Some(clock) = &status.passed_over {
+        state.passed_over = Uid::parse(&clock.pod_uid).map(|pod| PassedOver { pod, since: millis(&clock.since) });
+    }
+    for claim in status.claims.iter().take(2 * MAX_CLAIMS) {
+        if let (Some(pod), Ok(pods)) = (Uid::parse(&claim.pod_uid), u32::try_from(claim.pods)) {
+            let ground = if claim.preempting { Ground::Preempting } else { Ground::Waited };
+            state.claims.push(Claim { pod, ground, since: millis(&claim.since), pods });
+        }
+    }
+    state
+}

@@ -1,0 +1,20 @@
+//! Spark and the API server on a virtual clock, around the real ledger. It serves the ledger's tests, the benchmark and
+//! `kubectl sparkquota simulate`.
+//!
+//! ```text
+//! job file ─► App ─► Job ─ changes ─► watches ─► Ledger ─ effects ─► writes ─► Job …
+//!                    └──────────────── Cluster: jumps from one event to the next ───────┘ ─► Summary
+//! ```
+
+mod api_server;
+mod cluster;
+pub mod describe;
+mod job;
+pub mod job_file;
+mod objects;
+pub mod replay;
+
+pub use api_server::{Faults, Landed};
+pub use cluster::{Cluster, EPOCH, Successor};
+pub use job::Job;
+pub use objects::{is_charged, job_of, uid};

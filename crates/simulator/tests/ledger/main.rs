@@ -1,0 +1,16 @@
+//! The ledger, through its public API alone.
+
+mod hard_cases;
+mod holding;
+mod metering;
+mod notices;
+mod observing;
+mod ordering;
+mod pools;
+mod preemption;
+//mod promises;
+mod recount;
+mod seeds;
+mod shares;
+//mod simulation;
+mod user_reports;
