@@ -9,7 +9,7 @@ pub const QUOTA: &str = "sparkquota.io/quota";
 pub const FLOOR: &str = "sparkquota.io/floor";
 /// Stamped on a pod at its release: when, in seconds since 1970.
 pub const RELEASED: &str = "sparkquota.io/released";
-/// Stamped on a driver at its release: its place among the applications that were created in the same second.
+/// Stamped beside the floor: the application's place among those that were created in the same second.
 pub const ORDER: &str = "sparkquota.io/order";
 
 /// Set at admission: who submitted the application.

@@ -178,6 +178,8 @@ pub struct App {
     pub cleans_up: bool,
     /// Its pods are created without the gate.
     pub ungated: bool,
+    /// Its driver is created with another system's gate too.
+    pub has_other_gate: bool,
     /// A disruption budget covers this many of its newest executors.
     pub protected: usize,
 }
@@ -203,6 +205,7 @@ pub fn app(name: &str) -> App {
         settings_after: 0,
         cleans_up: false,
         ungated: false,
+        has_other_gate: false,
         protected: 0,
     }
 }

@@ -70,7 +70,7 @@ impl App {
             version_is_stamped: false,
             phase: Phase::Live,
             held,
-            has_other_gate: false,
+            has_other_gate: self.has_other_gate && is_driver,
             shape: Shape {
                 role,
                 size: if is_driver { &self.footprint.driver } else { self.executor() }.clone(),

@@ -82,7 +82,7 @@ async fn waiting_explains_itself_and_costs_no_event_where_there_was_none() {
         }
     }
     let lacks = json!({"resource": "cpu", "need": "3", "free": "500m", "limit": "3500m"});
-    let line = json!([{"name": "huge", "reason": "NeverFits"}, {"name": "second", "place": 2, "reason": "QuotaFull", "lacks": lacks}]);
+    let line = json!([{"name": "second", "place": 1, "reason": "QuotaFull", "lacks": lacks}, {"name": "huge", "reason": "NeverFits"}]);
     cluster
         .expect(
             &quota,
@@ -93,7 +93,7 @@ async fn waiting_explains_itself_and_costs_no_event_where_there_was_none() {
     assert_eq!([&stamps["sparkquota.io/quota"], &stamps["sparkquota.io/floor"]], ["main", "cpu=3,memory=2Gi,pods=2"]);
 
     let waiting =
-        "Waiting: Waiting: needs 3 cpu (driver 1 + 1 executor × 2); quota etl/main has 0.5 of 3.5 free. 2nd in line.";
+        "Waiting: Waiting: needs 3 cpu (driver 1 + 1 executor × 2); quota etl/main has 0.5 of 3.5 free. 1st in line.";
     for object in [&apps[2], &drivers[2]] {
         eventually("its event", [waiting], async || cluster.events(object).await).await;
     }
@@ -139,13 +139,7 @@ async fn executors_grow_to_the_limit_and_only_those_of_a_live_driver_or_notebook
         cluster.delete(executor).await;
     }
     let notebook = cluster.create(&objects::pod("etl", "jupyter-driver", 1)).await;
-    let theirs = json!({"spec": {"schedulingGates": [{"name": "example.com/theirs"}]}});
-    let client_mode = cluster.create(&with(owned_by(executor("etl", "session", 1, 2), &notebook), theirs)).await;
-    cluster.expect_released(&client_mode).await;
-    assert_eq!(
-        cluster.get(&path_of(&client_mode)).await["spec"]["schedulingGates"],
-        json!([{"name": "example.com/theirs"}])
-    );
+    cluster.expect_released(&cluster.create(&owned_by(executor("etl", "session", 1, 2), &notebook)).await).await;
 
     // A new process cannot remember the deleted driver, and must come to the same answer, though another pod has its name.
     first.stop().await;

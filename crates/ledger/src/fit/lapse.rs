@@ -27,7 +27,7 @@ pub(crate) enum Patience {
     None,
 }
 
-/// `None` if no room is kept for it now.
+/// `None` if no room is kept for it now. `Millis::MAX` if only other claims are in its way.
 pub(crate) fn keeps_room_until(
     fit: &Fit,
     candidate: Candidate,
@@ -50,9 +50,8 @@ pub(crate) fn keeps_room_until(
         if !matches!(limit.scope, Scope::Drivers(_) | Scope::Floors(_)) && limit.lack_beside(candidate.has).is_some() {
             return ControlFlow::Break(());
         }
-        if let Some(started) = start_of_first_in_the_way(fit, &limit) {
-            until = until.min(started + started.saturating_sub(request.since()).clamp(shortest, LONGEST));
-        }
+        let Some(started) = start_of_first_in_the_way(fit, candidate, &limit) else { return ControlFlow::Break(()) };
+        until = until.min(started + started.saturating_sub(request.since()).clamp(shortest, LONGEST));
         if until <= now { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
     lapsed.is_continue().then_some(until)
@@ -60,7 +59,7 @@ pub(crate) fn keeps_room_until(
 
 /// When the application started that, together with all older ones, leaves too little. It is before any time if
 /// guarantees alone do that, since those are served first for good.
-fn start_of_first_in_the_way(fit: &Fit, limit: &Limit) -> Option<Millis> {
+fn start_of_first_in_the_way(fit: &Fit, candidate: Candidate, limit: &Limit) -> Option<Millis> {
     let (usage, own) = (fit.usage(), fit.quota().level());
     let (level, measure) = match limit.scope {
         Scope::Drivers(level) => (level, Measure::Drivers),
@@ -72,22 +71,18 @@ fn start_of_first_in_the_way(fit: &Fit, limit: &Limit) -> Option<Millis> {
         Scope::User(quota, user) => Arc::new(usage.timeline_of(quota, measure, |entry| *entry.user == *user)),
         _ => usage.timeline(level, measure),
     };
-    let sums = timeline.sums();
-    let at = if level == own {
-        sums.partition_point(|(_, taken)| limit.lack_beside(taken).is_none())
-    } else {
-        // Its own quota's guarantee is not in its way.
-        let (ours, guaranteed) = (usage.timeline(own, measure), measure.taken_by_guarantee(fit.level()));
-        let need = if measure == Measure::Floors { &whole_floor(limit, fit) } else { limit.need };
-        let limit = Limit { need, ..*limit };
-        sums.partition_point(|(started, taken)| {
-            limit.lack_beside(&(taken - &guaranteed.beyond(ours.at(*started)))).is_none()
-        })
+    // The guarantees of its own quota and pools are not in its way.
+    let members = usage.tree().path(own).take_while(|member| *member != level);
+    let own_members: Vec<_> =
+        members.map(|it| (usage.timeline(it, measure), measure.taken_by_guarantee(&usage.tree()[it]))).collect();
+    let need = if measure == Measure::Floors { &candidate.request.floor_rise } else { limit.need };
+    let leaves_enough = |(started, taken): &(Millis, Resources)| {
+        let mut taken = taken.clone();
+        for (timeline, guaranteed) in &own_members {
+            taken -= &guaranteed.beyond(timeline.at(*started));
+        }
+        Limit { need, ..*limit }.lack_beside(&taken).is_none()
     };
-    sums.get(at).map(|(started, _)| *started)
-}
-
-/// A limit on floors asks only for the part beyond the quota's unused guarantee. This is the whole.
-fn whole_floor(limit: &Limit, fit: &Fit) -> Resources {
-    limit.need + &fit.level().guarantee().beyond(&fit.level().load().floors)
+    let sums = timeline.sums();
+    sums.get(sums.partition_point(leaves_enough)).map(|(started, _)| *started)
 }

@@ -85,7 +85,7 @@ pub struct Release {
     pub role: Role,
     /// A pod that no quota holds gets none.
     pub stamp: Option<Stamp>,
-    /// For a driver: its place among those created in the same second, to be stamped too.
+    /// For a pod that carries a floor: its place among those created in the same second, to be stamped too.
     pub order: Option<u32>,
     pub at: Millis,
     pub created: Millis,

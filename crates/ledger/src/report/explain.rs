@@ -1,5 +1,7 @@
 //! Why an application waits, or would.
 
+use std::ops::ControlFlow;
+
 use sparkquota_footprint::Resources;
 use sparkquota_footprint::launcher::{AppName, Declared};
 
@@ -75,8 +77,11 @@ fn more_telling(fit: &Fit, candidate: Candidate, cause: &Cause, coming: &Kept) -
     let (own, level, cost) = (fit.quota().level(), fit.level(), &candidate.request.cost);
     let instead = |reason, lack| Some(Cause { reason, level: own, lack, count: 0 });
     if cause.reason == Reason::DriverCap {
-        let taken = coming.on_top_of(Scope::Room(own), &level.load().committed);
-        return instead(Reason::QuotaFull, Some(Lack::of(cost, &taken, &level.own().hard)?));
+        let full = fit.each_limit(candidate, |limit| match (limit.scope, limit.lack(coming)) {
+            (Scope::Room(_), Some(lack)) => ControlFlow::Break(Obstacle::NoRoom(limit.scope, lack)),
+            _ => ControlFlow::Continue(()),
+        });
+        return Some(plain_cause(fit, candidate, full.break_value()?));
     }
     if !matches!(cause.reason, Reason::QuotaFull | Reason::PoolFull | Reason::Claimed) {
         return None;

@@ -4,6 +4,7 @@
 
 mod claims;
 mod notices;
+mod past_evictions;
 mod preemption;
 mod starvation;
 mod writes;
@@ -150,7 +151,7 @@ impl Scheduler {
             }
         }
 
-        let plan = preemption::plan(usage, root, &mut states, self.writes.refusals(), now >= pacing.next_round);
+        let plan = preemption::plan(usage, root, &mut states, self.writes.past_evictions(), now >= pacing.next_round);
         let next_round = if plan.evictions.is_empty() { pacing.next_round } else { now + ROUND_EVERY };
         next = earliest(next, plan.retry_at.map(|at| at.max(next_round)));
         for (victim, why) in plan.evictions {

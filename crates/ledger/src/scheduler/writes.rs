@@ -1,13 +1,14 @@
 //! Releases and evictions, from asking for one until the watch has shown it.
 
-use sparkquota_footprint::{Role, Stamp, Uid};
+use sparkquota_footprint::Stamp;
 
+use super::past_evictions::PastEvictions;
 use crate::deadlines::Deadlines;
-use crate::model::{AppId, Effect, Eviction, HashMap, Millis, Outcome, PodKey, Release, RequestId, earliest};
+use crate::model::{AppId, Effect, Eviction, Millis, Outcome, PodKey, Release, RequestId, earliest};
 use crate::usage::{State, Usage};
 
-/// How long an application is passed over after a refused release, and a pod after a refused eviction.
-pub(super) const REFUSAL_PAUSE: Millis = 30_000;
+/// How long an application is passed over after a refused release.
+const REFUSAL_PAUSE: Millis = 30_000;
 /// A write that is done shows in the watch within moments. After this long, the pod is read to see whether it was.
 const VERIFY_AFTER: Millis = 30_000;
 
@@ -17,19 +18,16 @@ pub(super) enum Finished {
     Otherwise,
 }
 
-/// When the eviction of each pod was last refused.
-pub(super) type Refusals = HashMap<Uid, Millis>;
-
 #[derive(Default)]
 pub(super) struct Writes {
     verify_at: Deadlines<PodKey>,
     retry_at: Deadlines<AppId>,
-    refusals: Refusals,
+    past_evictions: PastEvictions,
 }
 
 impl Writes {
-    pub fn refusals(&self) -> &Refusals {
-        &self.refusals
+    pub fn past_evictions(&self) -> &PastEvictions {
+        &self.past_evictions
     }
 
     pub fn next_deadline(&self) -> Option<Millis> {
@@ -58,7 +56,9 @@ impl Writes {
     }
 
     pub fn evict(&mut self, usage: &mut Usage, pod: PodKey, why: String, effects: &mut Vec<Effect>) {
-        let Some(quota) = usage.quota_of(usage.workloads().pods()[pod].app) else { return };
+        let app = usage.workloads().pods()[pod].app;
+        let Some(quota) = usage.quota_of(app) else { return };
+        self.past_evictions.note_eviction(usage, app);
         let quota = usage.quotas()[quota].key().clone();
         effects.push(Effect::Evict(Box::new(Eviction { pod: usage.workloads().pod_ref(pod), quota, why })));
         self.verify_at.set(pod, None);
@@ -76,8 +76,7 @@ impl Writes {
             }
             (Outcome::Withdrawn, _) => {}
             (Outcome::Refused, State::Leaving) => {
-                self.refusals.retain(|uid, _| pods.get(PodKey::spark(*uid)).is_some());
-                self.refusals.insert(key.uid, now);
+                self.past_evictions.note_refusal(usage, key.uid);
                 finished = Finished::EvictionRefused;
             }
             (Outcome::Refused, _) => {
@@ -119,7 +118,7 @@ fn release_effect(usage: &Usage, key: PodKey, stamp: Option<Stamp>) -> Effect {
     Effect::Release(Box::new(Release {
         pod: workloads.pod_ref(key),
         role,
-        order: (role == Role::Driver && stamp.is_some()).then_some(pod.age.version),
+        order: stamp.as_ref().is_some_and(|stamp| stamp.floor.is_some()).then_some(pod.age.version),
         stamp,
         at: usage.now(),
         created: pod.age.created_at(),

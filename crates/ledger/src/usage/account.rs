@@ -366,15 +366,16 @@ impl<'a> Assessment<'a> {
             }
             self.account.has_spare_executors |= group.len() > 1;
         }
-        let pinned = essential.max(floor);
-        self.account.load.floors += &(&pinned - &sizes.base);
 
         // A floor that is too small for the real executors is no use to its owner, and together such floors can fill a
         // quota for good. So it is given up while the run asks, and taken again with its next executor.
         let may_ask = !run.inquiry().is_owner_gone();
         let asks = may_ask && run.count(GroupKind::Held) > 0;
         let is_stalled = missing > 0 && self.is_floor_too_small(run, &floor.beyond(&sizes.staying), missing);
-        let committed = if is_stalled && asks { sizes.used.clone() } else { sizes.used.max(floor) };
+        let is_given_up = (is_stalled && asks) || (missing > 0 && run.has_withdrawn_a_profile());
+        let in_force = if is_given_up { floor.min(&sizes.staying) } else { floor.clone() };
+        let (committed, pinned) = (sizes.used.max(&in_force), essential.max(&in_force));
+        self.account.load.floors += &(&pinned - &sizes.base);
         self.account.totals.reserved += &(&committed - &sizes.used);
         if is_stalled {
             self.account.load.stalled_apps += 1;
@@ -414,7 +415,7 @@ impl<'a> Assessment<'a> {
                 priority: lead.shape().priority,
                 app_age: lead.age,
                 hold,
-                floor_rise: if is_first { (&essential + size).beyond(&pinned) } else { Resources::ZERO },
+                floor_rise: (&essential + &size.times(is_first)).max(floor).beyond(&pinned),
                 driver: Resources::ZERO,
                 whole_minimum: (is_stalled && missing > 1).then(|| Box::new(cost_of(missing))),
                 floor: (run.driver().is_none() && !floor.is_zero()).then(|| Box::new(floor.clone())),
@@ -430,10 +431,7 @@ impl<'a> Assessment<'a> {
         let overruns = |group: &Group| {
             group.oldest().is_some_and(|(_, key)| !room.fits(&self.pods[key].shape().size.times(missing)))
         };
-        if run.count(GroupKind::Held) > 0 {
-            run.groups(GroupKind::Held).all(overruns)
-        } else {
-            run.groups(GroupKind::Running).any(overruns)
-        }
+        let kind = if run.count(GroupKind::Held) > 0 { GroupKind::Held } else { GroupKind::Running };
+        run.groups(kind).any(overruns)
     }
 }

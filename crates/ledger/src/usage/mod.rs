@@ -137,10 +137,14 @@ impl Usage {
     }
 
     pub fn timeline(&self, id: LevelId, measure: Measure) -> Arc<Timeline> {
-        self.timelines.get_or_build((id, measure), (self.revision, self.now), || match self.tree[id].quota() {
+        self.timelines.get_or_build((id, measure), (self.revision, self.now), || self.build_timeline(id, measure))
+    }
+
+    fn build_timeline(&self, id: LevelId, measure: Measure) -> Timeline {
+        match self.tree[id].quota() {
             Some(quota) => self.timeline_of(quota, measure, |_| true),
             None => self.timeline_of_pool(id, measure),
-        })
+        }
     }
 
     /// Of some of a quota's applications.
@@ -149,26 +153,26 @@ impl Usage {
         let mut rises = Vec::new();
         for app in self.quotas[quota].apps() {
             let entry = self.entry(app);
-            if !measure.of(entry).is_zero()
+            if !measure.of(&entry.account.load).is_zero()
                 && is_wanted(entry)
                 && let Some(lead) = self.workloads[app].lead(pods)
             {
-                rises.push((pods[lead].charged_since(), measure.of(entry).clone()));
+                rises.push((pods[lead].charged_since(), measure.of(&entry.account.load).clone()));
             }
         }
         Timeline::new(Resources::ZERO, rises)
     }
 
-    /// Each quota counts with at least what its guarantee takes, and at most with what it costs its pool.
+    /// Each member counts with at least what its guarantee takes, and at most with what it costs the pool.
     fn timeline_of_pool(&self, pool: LevelId, measure: Measure) -> Timeline {
         let (mut base, mut rises) = (Resources::ZERO, Vec::new());
-        for level in self.tree.subtree(pool).into_iter().map(|id| &self.tree[id]) {
-            let Some(quota) = level.quota() else { continue };
-            let mut counted = measure.taken_by_guarantee(level);
+        for &id in self.tree[pool].children() {
+            let member = &self.tree[id];
+            let mut counted = measure.taken_by_guarantee(member);
             base += &counted;
-            let most = level.load_on_parent().committed;
-            for (started, sum) in self.timeline_of(quota, measure, |_| true).sums() {
-                let rise = sum.min(&most).beyond(&counted);
+            let most = member.load_on_parent();
+            for (started, sum) in self.build_timeline(id, measure).sums() {
+                let rise = sum.min(measure.of(&most)).beyond(&counted);
                 if !rise.is_zero() {
                     counted += &rise;
                     rises.push((*started, rise));

@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use sparkquota_footprint::Resources;
 
-use super::quota::Entry;
 use super::tree::Level;
-use crate::model::{HashMap, LevelId, Millis};
+use crate::model::{HashMap, LevelId, Load, Millis};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Measure {
@@ -17,8 +16,7 @@ pub(crate) enum Measure {
 }
 
 impl Measure {
-    pub(super) fn of(self, entry: &Entry) -> &Resources {
-        let load = &entry.account.load;
+    pub(super) fn of(self, load: &Load) -> &Resources {
         match self {
             Self::Committed => &load.committed,
             Self::Floors => &load.floors,
@@ -26,13 +24,13 @@ impl Measure {
         }
     }
 
-    /// What a quota takes of its pools however its applications come and go, because it is served first.
-    pub fn taken_by_guarantee(self, quota: &Level) -> Resources {
+    /// What a member takes of its pool however its applications come and go, because it is served first.
+    pub fn taken_by_guarantee(self, member: &Level) -> Resources {
         match self {
-            Self::Committed if quota.is_active() => {
-                (&quota.load().committed + &quota.totals().waiting).min(quota.guarantee())
+            Self::Committed if member.quota().is_some() && member.is_active() => {
+                (&member.load().committed + &member.totals().waiting).min(member.guarantee())
             }
-            Self::Floors => quota.guarantee().clone(),
+            Self::Floors => member.guarantee().clone(),
             _ => Resources::ZERO,
         }
     }
@@ -52,6 +50,14 @@ impl Timeline {
             sum += amount;
             amount.clone_from(&sum);
         }
+        // Of those that started in one second, only the last sum is whole.
+        rises.dedup_by(|later, earlier| {
+            let is_same_second = later.0 == earlier.0;
+            if is_same_second {
+                std::mem::swap(later, earlier);
+            }
+            is_same_second
+        });
         Self { sums: rises }
     }
 

@@ -1,6 +1,7 @@
 //! The ledger, through its public API alone.
 
 mod hard_cases;
+mod history;
 mod holding;
 mod metering;
 mod notices;
@@ -8,9 +9,10 @@ mod observing;
 mod ordering;
 mod pools;
 mod preemption;
-//mod promises;
+mod promises;
 mod recount;
 mod seeds;
 mod shares;
-//mod simulation;
+mod simulation;
+mod truth;
 mod user_reports;

@@ -1,219 +1,296 @@
-//! The design's promises, judged from the cluster's own objects. Each namespace has one enforcing quota, of its name.
+//! The design's promises, judged from the cluster's own objects.
 
-use sparkquota_footprint::{Limits, Resources, Role, Uid};
-use sparkquota_ledger::{Ledger, Policy, QuotaRules, Reason, Sharing, Totals};
+use sparkquota_footprint::launcher::Stage;
+use sparkquota_footprint::{Limits, Phase, PodFacts, Resources, Role, Uid};
+use sparkquota_ledger::{Ledger, Millis, Policy, Reason};
+use sparkquota_simulator::describe::app;
+use sparkquota_simulator::{Cluster, Job, Landed, job_of};
 
-use sparkquota_simulator::Cluster;
-use sparkquota_simulator::{Job, job_of};
-use sparkquota_simulator::describe::key;
+use crate::truth::{Node, Truth, driver_size, is_misdeclared, is_stream, sum};
 
-/// A quota or a pool, and the jobs below it.
-struct Step<'a> {
-    name: &'a str,
-    sharing: &'a Sharing,
-    jobs: Vec<&'a Job>,
-}
+/// How long a refused or undone release keeps its job out of the line, or charged.
+const REFUSAL_PAUSE: Millis = 65_000;
 
-fn sum<'a>(jobs: impl IntoIterator<Item = &'a &'a Job>, amount: impl Fn(&Job) -> Resources) -> Resources {
-    jobs.into_iter().fold(Resources::ZERO, |sum, job| &sum + &amount(job))
-}
-
-fn driver(job: &Job) -> Resources {
-    job.driver().filter(|_| job.is_started()).map(|driver| driver.shape.size.clone()).unwrap_or_default()
-}
-
-impl Step<'_> {
-    fn committed(&self) -> Resources {
-        sum(&self.jobs, Job::committed)
-    }
-
-    fn is_at_max_apps(&self) -> bool {
-        let running = self.jobs.iter().filter(|job| job.is_started()).count();
-        self.sharing.max_running_apps.is_some_and(|max| running >= max as usize)
-    }
-
-    /// With every floor as declared, of use to its owner or not: the most that may be in the way.
-    fn lacks(&self, cost: &Resources) -> bool {
-        !self.sharing.hard.less(&sum(&self.jobs, as_declared)).fits(cost)
+/// Promises 2 and 5, as each write lands.
+pub fn audit(cluster: &Cluster, landed: Landed) {
+    match landed {
+        Landed::Release { pod, decided } if decided > cluster.edited => Truth::of(cluster).check_release(pod, decided),
+        Landed::Release { .. } => {}
+        Landed::Eviction { pod, decided } => check_eviction(cluster, pod, decided),
     }
 }
 
-fn as_declared(job: &Job) -> Resources {
-    if job.is_started() { job.used().max(&job.app.floor_with(job.minimum)) } else { job.used() }
+fn check_eviction(cluster: &Cluster, uid: Uid, decided: Millis) {
+    let job = &cluster.jobs()[job_of(uid)];
+    let pod = job.pod(uid).unwrap();
+    assert!(pod.shape.role == Role::Executor && !pod.held, "promise 5: {} is evicted", pod.name);
+    // An executor that died by itself a moment ago was beyond the ledger's sight.
+    if job.shrank < decided - cluster.faults.lag {
+        let left = job.executors().filter(|it| !it.held && it.shape.profile == pod.shape.profile).count() - 1;
+        let keeps = if is_misdeclared(job) || job.app.ungated { 1 } else { job.minimum as usize };
+        assert!(left >= keeps, "promise 5: {} is left with {left} executors", job.app.name);
+    }
 }
 
-impl Cluster {
-    pub fn rules(&self, namespace: &str) -> &QuotaRules {
-        self.quotas.iter().find(|(key, _)| *key.namespace == *namespace).unwrap().1
-    }
-
-    pub fn pools_above<'a>(&'a self, namespace: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-        let parent = |sharing: &Sharing| Some(self.pools.get_key_value(sharing.parent.as_ref()?)?.0.as_str());
-        std::iter::successors(parent(&self.rules(namespace).sharing), move |name| parent(&self.pools[*name].sharing))
-    }
-
-    /// The policy in force in each pool above a quota, nearest first.
-    fn policies(&self, namespace: &str) -> Vec<Policy> {
-        let stated: Vec<_> = self.pools_above(namespace).map(|name| self.pools[name].policy).collect();
-        (0..stated.len()).map(|at| stated[at..].iter().find_map(|policy| *policy).unwrap_or(Policy::Never)).collect()
-    }
-
-    fn path<'a>(&'a self, namespace: &'a str) -> Vec<Step<'a>> {
-        let present =
-            || self.jobs.iter().filter(|job| !job.is_over() || job.pods.len() > usize::from(job.driver().is_some()));
-        let jobs = present().filter(|job| job.app.namespace == namespace).collect();
-        let pools = self.pools_above(namespace).map(|name| {
-            let below = |job: &&Job| self.pools_above(&job.app.namespace).any(|pool| pool == name);
-            Step { name, sharing: &self.pools[name].sharing, jobs: present().filter(below).collect() }
-        });
-        [Step { name: namespace, sharing: &self.rules(namespace).sharing, jobs }].into_iter().chain(pools).collect()
-    }
-
-    /// Promise 2, as a release lands. `before` is what its application had committed.
-    pub fn check_release(&self, uid: Uid, before: &Resources) {
-        let job = &self.jobs[job_of(uid)];
+impl Truth<'_> {
+    fn check_release(&self, uid: Uid, decided: Millis) {
+        let job = &self.cluster.jobs()[job_of(uid)];
         let pod = job.pod(uid).unwrap();
-        let is_driver = pod.shape.role == Role::Driver;
-        // Room that was reserved stays its owner's, even if the limit has been lowered since.
-        let was_reserved = !is_driver && self.edited >= job.submitted;
-        let allowed = if was_reserved { job.app.floor_with(job.minimum).max(before) } else { before.clone() };
-        let rise = job.committed().beyond(&allowed);
-        if rise.is_zero() {
+        if job.is_over() {
             return;
         }
-        let check = |name: &str, limits: &Limits, committed: Resources| {
+        let after = self.after(job, pod);
+        // Room that was reserved stays its owner's, even if a limit has been lowered or passed since.
+        let rise = after.beyond(&self.at_most(job));
+        // What never queued can appear at any moment, and the ledger sees it only after the watch's delay.
+        let was_seen = |pod: &&PodFacts| pod.created * 1000 + 1000 < decided - self.cluster.faults.lag;
+        let has = |other: &Job| match other.app.ungated {
+            _ if std::ptr::eq(other, job) => after.clone(),
+            true => sum(other.pods().filter(|it| self.is_counted(it)).filter(was_seen), |it| it.shape.size.clone()),
+            false => self.at_least(other),
+        };
+        let check = |what: &dyn std::fmt::Debug, limits: &Limits, committed: Resources| {
             for (resource, limit) in limits.iter().filter(|(resource, _)| rise.get(resource) > 0) {
                 let has = committed.get(resource);
-                assert!(has <= limit, "promise 2: {} takes {name} to {has} of {limit} {resource}", pod.name);
+                assert!(has <= limit, "promise 2: {} takes {what:?} to {has} of {limit} {resource}", pod.name);
             }
         };
-        let (path, rules) = (self.path(&job.app.namespace), self.rules(&job.app.namespace));
-        for step in &path {
-            check(step.name, &step.sharing.hard, step.committed());
-            let running = step.jobs.iter().filter(|job| job.driver().is_some() && job.is_started()).count();
-            let max = step.sharing.max_running_apps.filter(|_| is_driver);
-            assert!(max.is_none_or(|max| running <= max as usize), "promise 2: {} runs {running}", step.name);
+        for node in self.path(job) {
+            check(&node, &self.sharing(&node).hard, self.load(&node, &has));
+            let drivers =
+                self.below(&node).into_iter().filter(|it| it.driver().is_some() && it.is_started() && !it.app.ungated);
+            let (running, max) = (drivers.count(), self.sharing(&node).max_running_apps);
+            let is_full = pod.shape.role == Role::Driver && max.is_some_and(|max| running >= max as usize);
+            assert!(!is_full, "promise 2: {node:?} runs {running} already");
         }
-        check("perApp", &rules.per_app, job.committed());
-        let same_user = path[0].jobs.iter().filter(|other| other.app.user == job.app.user);
-        check("perUser", &rules.per_user.hard, sum(same_user, Job::committed));
+        check(&"perApp", &self.rules(job).per_app, after.clone());
+        let queued = self.same_user(job).into_iter().filter(|other| !other.app.ungated);
+        check(&"perUser", &self.user_limits(job).0, sum(queued, has));
     }
 
-    /// Promises 1, 3 and 4, once the watches and the writes have caught up.
+    fn is_paused(&self, job: &Job) -> bool {
+        self.cluster.now - job.refused <= REFUSAL_PAUSE
+    }
+
+    /// Whether the ledger knows all that there is to know.
+    fn is_at_rest(&self) -> bool {
+        let is_sizing = |job: &Job| !job.is_started() && self.cluster.now - job.submitted < 2 * job.app.settings_after;
+        self.cluster.is_caught_up() && !self.jobs.iter().any(|job| self.is_paused(job) || is_sizing(job))
+    }
+
+    /// Promises 1, 3, 4 and 10, once the watches and the writes have caught up.
     pub fn check_at_rest(&self) {
-        for key in self.quotas.keys() {
-            let totals = self.ledger.quota_report(key, None).unwrap().level.totals;
-            let jobs: Vec<_> = self.jobs.iter().filter(|job| job.app.namespace == *key.namespace).collect();
-            assert_eq!(totals.used, sum(&jobs, Job::used), "promise 1: {key}");
-            let (least, most) = (sum(&jobs, Job::committed), sum(&jobs, as_declared));
+        self.cluster.ledger.check_invariants();
+        if !self.is_at_rest() {
+            return;
+        }
+        for key in self.cluster.quotas.keys() {
+            let totals = self.cluster.ledger.quota_report(key, None).unwrap().level.totals;
+            let jobs = self.below(&Node::Quota(key.clone()));
+            assert_eq!(totals.used, sum(&jobs, |job| self.used(job)), "promise 1: {key}");
+            let (least, most) = (sum(&jobs, |job| self.at_least(job)), sum(&jobs, |job| self.at_most(job)));
             assert_eq!(totals.committed().max(&least).min(&most), totals.committed(), "promise 3: floors of {key}");
         }
-        for (job, cost) in self.requests() {
-            assert!(!cost.is_zero(), "promise 3: {} waits for its own floor", job.app.name);
-            let wait = self.ledger.explain(&job.app.namespace, &job.app.id());
-            let wait = wait.unwrap_or_else(|| panic!("promise 4: {} waits for no reason", job.app.name));
-            assert!(self.is_true(wait.reason, job, &cost), "promise 4: it is untrue that {wait:?}");
+        for job in self.jobs.iter().filter(|job| !job.is_over() && job.pods().any(|pod| pod.held)) {
+            let (name, held) = (&job.app.name, self.held(job));
+            let is_owed = |pod: &&PodFacts| self.after(job, pod) == self.at_least(job);
+            assert!(!held.iter().any(is_owed), "promise 3: {name} waits for its own floor");
+            let wait = self.cluster.ledger.why_held(&job.app.namespace, &job.app.id());
+            let wait = wait.unwrap_or_else(|| panic!("promise 4: {name} waits for no reason"));
+            let is_true = match wait.reason {
+                Reason::OtherGate => job.pods().any(|pod| pod.held && pod.has_other_gate),
+                reason => held.iter().any(|pod| self.is_true(reason, job, pod)),
+            };
+            assert!(is_true, "promise 4: it is untrue that {wait:?}");
         }
     }
 
-    /// Each job with a held pod and no recent refusal, and by how much that pod would raise what it has committed.
-    fn requests(&self) -> impl Iterator<Item = (&Job, Resources)> {
-        self.jobs.iter().filter(|job| self.now - job.refused > 30_000).filter_map(|job| {
-            let size = &job.next_held()?.shape.size;
-            let gang = self.rules(&job.app.namespace).gang;
-            let floor = job.app.floor_with(if job.is_started() { job.minimum } else { job.app.minimum(gang) });
-            Some((job, (&job.used() + size).max(&floor).beyond(&job.committed())))
-        })
-    }
-
-    fn is_true(&self, reason: Reason, job: &Job, cost: &Resources) -> bool {
-        let namespace = &job.app.namespace;
-        let (path, rules) = (self.path(namespace), self.rules(namespace));
-        let preempts = |namespace| self.policies(namespace).iter().any(|policy| *policy != Policy::Never);
-        let same_user = || path[0].jobs.iter().filter(|other| other.app.user == job.app.user);
+    fn is_true(&self, reason: Reason, job: &Job, pod: &PodFacts) -> bool {
+        let (path, rules) = (self.path(job), self.rules(job));
+        let mut after = self.after(job, pod);
+        if is_misdeclared(job) {
+            let missing = job.minimum.saturating_sub(job.running() as u32);
+            after = after.max(&(&self.used(job) + &pod.shape.size.times(missing)));
+        }
+        let cost = after.beyond(&self.at_least(job));
+        let lacks = |limits: &Limits, taken: Resources| !limits.less(&taken).fits(&cost);
+        let is_full = |node: &Node| lacks(&self.sharing(node).hard, self.load(node, &|job| self.at_most(job)));
+        let is_at_max =
+            |jobs: &[&Job], max: Option<u32>| !job.is_started() && max.is_some_and(|max| Self::running(jobs) >= max);
+        let is_guarded = self.policies(job).iter().any(|policy| *policy != Policy::Never);
         match reason {
-            Reason::QuotaFull => path[0].lacks(cost),
-            Reason::PoolFull => path[1..].iter().any(|pool| pool.lacks(cost)),
-            Reason::MaxRunningApps => !job.is_started() && path.iter().any(Step::is_at_max_apps),
-            Reason::PerApp => !rules.per_app.less(&job.committed()).fits(cost),
+            Reason::QuotaFull => is_full(&path[0]),
+            Reason::PoolFull => path[1..].iter().any(is_full),
+            Reason::MaxRunningApps => {
+                path.iter().any(|it| is_at_max(&self.below(it), self.sharing(it).max_running_apps))
+            }
+            Reason::PerApp => !rules.per_app.fits(&after),
             Reason::PerUser => {
-                let running = same_user().filter(|job| job.is_started()).count();
-                !rules.per_user.hard.less(&sum(same_user(), as_declared)).fits(cost)
-                    || rules.per_user.max_running_apps.is_some_and(|max| running >= max as usize)
+                let ((hard, max), own) = (self.user_limits(job), self.same_user(job));
+                lacks(&hard, sum(&own, |job| self.at_most(job))) || is_at_max(&own, max)
+            }
+            Reason::UserShare | Reason::UsersAhead => {
+                rules.per_user.minimum_percent.is_some() && (path.iter().any(is_full) || self.may_be_claimed(job))
             }
             Reason::DriverCap => {
-                let drivers = sum(&path[0].jobs, driver);
-                let cap = rules.sharing.hard.map(|_, hard| hard * i128::from(rules.max_driver_percent) / 100);
-                let is_overdue = |other: &&Job| other.app.name != job.app.name && self.now - other.submitted >= 60_000;
-                path[0].jobs.iter().filter(|other| !other.is_started()).any(is_overdue)
-                    || (!drivers.is_zero() && (path.len() > 1 || !cap.less(&drivers).fits(&job.app.footprint.driver)))
+                // The cap is of no less than what the quota has and what is free for it.
+                let (has, drivers) =
+                    (self.load(&path[0], &|job| self.at_least(job)), self.load(&path[0], &driver_size));
+                let free = |node: &Node| self.sharing(node).hard.less(&self.load(node, &|job| self.at_most(job)));
+                let free = path.iter().fold(Limits::NONE, |least, node| least.tightest(&free(node)));
+                let cap = free.map(|it, free| (free + has.get(it)) * i128::from(rules.max_driver_percent) / 100);
+                !drivers.is_zero() && !cap.less(&drivers).fits(&pod.shape.size)
             }
             Reason::ExecutorTooLarge => {
-                path.iter().any(|step| !step.sharing.hard.less(&sum(&step.jobs, driver)).fits(cost))
+                let own = &driver_size(job) + &pod.shape.size;
+                !self.can_ever_have(job, &own) || !self.fits_beside(job, &after, &driver_size, false)
             }
-            Reason::NeverFits => !job.is_started() && !self.can_fit(job),
-            Reason::GuaranteedToOthers => !job.is_started() && preempts(namespace),
-            Reason::Claimed => path.last().unwrap().jobs.iter().any(|other| {
-                let is_owed = other.is_started() && other.running() < other.minimum as usize;
-                // A claim made under the policy before an edit stands until the next review.
-                let may_preempt = preempts(&other.app.namespace) || self.now - self.edited <= 4000;
-                let may_claim = |since: i64| is_owed || may_preempt || self.now - since >= 60_000;
-                other.app.name != job.app.name && other.next_held().is_some_and(|pod| may_claim(pod.created * 1000))
-            }),
-            Reason::BudgetSpent | Reason::Sizing | Reason::ReleaseRefused => false,
+            Reason::NeverFits => !job.is_started() && !self.can_ever_have(job, &after),
+            Reason::GuaranteedToOthers => {
+                is_guarded && (!job.is_started() || is_misdeclared(job) || job.running() == 0)
+            }
+            Reason::Claimed => self.may_be_claimed(job),
+            Reason::BudgetSpent | Reason::Sizing | Reason::OtherGate | Reason::ReleaseRefused => false,
         }
     }
 
-    /// Whether its floor fits an empty tree, beside the guarantees that preemption stands behind.
-    pub fn can_fit(&self, job: &Job) -> bool {
-        let namespace = &job.app.namespace;
-        let rules = self.rules(namespace);
-        let mut need = job.app.floor_with(job.app.minimum(rules.gang));
-        let mut fits = [&rules.sharing.hard, &rules.per_app, &rules.per_user.hard].iter().all(|hard| hard.fits(&need));
-        let mut own = self.report(namespace).level.guarantee;
-        let policies = self.policies(namespace);
-        for (at, name) in self.pools_above(namespace).enumerate() {
-            if policies[at..].iter().any(|policy| *policy != Policy::Never) {
-                let quotas = self.quotas.keys().map(|key| self.report(&key.namespace).level);
-                let members = quotas.chain(self.pools.keys().map(|name| self.pool(name)));
-                members
-                    .filter(|level| level.parent.as_deref() == Some(name))
-                    .for_each(|level| need += &level.guarantee);
-                need -= &own;
-            }
-            own = self.pool(name).guarantee;
-            fits &= self.pools[name].sharing.hard.fits(&need);
-        }
-        fits
+    /// Promise 4: room idles only for a claim that can be met. So some other request in the tree must fit beside the
+    /// streams that were there before it, or be having executors evicted for it.
+    fn may_be_claimed(&self, job: &Job) -> bool {
+        let (now, root) = (self.cluster.now, self.path(job).pop().unwrap());
+        let is_evicting = self.cluster.evictions.last().is_some_and(|(at, ..)| now - at <= 70_000);
+        let is_terminating = |job: &&Job| job.pods().any(|pod| matches!(pod.phase, Phase::Terminating { .. }));
+        let can_be_met = |other: &Job, pod: &PodFacts| {
+            let waits_for =
+                if other.is_started() && other.running() < other.minimum as usize { 61_000 } else { 601_000 };
+            let is_old_stream = |it: &Job| {
+                let started = it.started_at.filter(|_| is_stream(it) && it.driver().is_some());
+                started.is_some_and(|started| started <= pod.created * 1000 && now - started >= waits_for)
+            };
+            let beside = |it: &Job| if is_old_stream(it) { self.at_least(it) } else { Resources::ZERO };
+            let cost = self.after(other, pod).beyond(&self.at_most(other));
+            let is_met = |node: &Node| self.sharing(node).hard.less(&self.load(node, &beside)).fits(&cost);
+            // Room is kept only up to the first level that lacks it, but only if all levels can give it.
+            self.path(other).iter().all(is_met)
+        };
+        let rivals = self.below(&root);
+        let has_claim = |other: &&Job| self.held(other).into_iter().any(|pod| can_be_met(other, pod));
+        rivals.iter().filter(|other| !std::ptr::eq(**other, job)).any(has_claim)
+            || self.held(job).len() > 1
+            || (is_evicting && rivals.iter().any(is_terminating))
+            || self.is_preempting_for_leaving_pods()
     }
 
-    /// Promise 6, once evictions have had their time: no pod within a guarantee still waits for room in a pool.
-    pub fn check_guarantees(&self) {
-        for (job, cost) in self.requests() {
-            let namespace = &job.app.namespace;
-            let path = self.path(namespace);
-            if path.len() == 1 || self.policies(namespace).contains(&Policy::Never) {
+    fn is_preempting_for_leaving_pods(&self) -> bool {
+        let is_leaving = |job: &&Job| job.pods().any(|pod| pod.phase != Phase::Live && self.is_counted(pod));
+        let preempts = |job: &&Job| self.policies(job).iter().any(|policy| *policy != Policy::Never);
+        self.jobs.iter().any(is_leaving) && self.jobs.iter().any(preempts)
+    }
+
+    /// What no eviction may take from a job.
+    fn kept_from_eviction(&self, job: &Job) -> Resources {
+        if job.app.ungated {
+            return self.at_most(job);
+        }
+        if is_misdeclared(job) || job.app.protected > 0 {
+            let firsts = sum(job.executors().filter(|pod| pod.shape.profile != 0), |pod| pod.shape.size.clone());
+            let protected = job.app.executor().times(job.app.protected as u32 + 1);
+            return (&(&driver_size(job) + &firsts) + &protected).max(&self.floor(job)).min(&self.at_most(job));
+        }
+        self.floor(job).min(&self.at_most(job))
+    }
+
+    /// The least that evictions for a guarantee can bring a level down to.
+    fn after_evictions(&self, node: &Node, own: &[Node]) -> Resources {
+        let has = self.load(node, &|job| self.at_most(job));
+        let least = match node {
+            _ if *node == own[0] => return has,
+            Node::Quota(_) => self.load(node, &|job| self.kept_from_eviction(job)),
+            Node::Pool(_) => sum(self.children(node), |child| self.after_evictions(&child, own)),
+        };
+        if own.contains(node) { least } else { least.max(&has.min(&self.guarantee(node))) }
+    }
+
+    /// Promise 6, once evictions have had their time: no pod that is within its guarantee, in the resources that it
+    /// needs, still waits for room that evictions could free. Unless edits, or pods that never queued or may not be
+    /// evicted, have put something there, they always can.
+    pub fn check_guarantees(&self, always_can: bool) {
+        for job in self.jobs.iter().filter(|job| !job.is_over()) {
+            let (path, held) = (self.path(job), self.held(job));
+            let [pod] = held[..] else { continue };
+            if path.len() == 1 || self.policies(job).contains(&Policy::Never) {
                 continue;
             }
-            let (after, guarantee) = (&path[0].committed() + &cost, self.report(namespace).level.guarantee);
-            let mut shared = path[1..].iter().flat_map(|pool| pool.sharing.hard.iter());
-            let is_within = shared.all(|(resource, _)| after.get(resource) <= guarantee.get(resource));
-            let wait = self.wait(&job.app.name);
-            let by_others = wait.level.starts_with("pool") || wait.reason == Reason::GuaranteedToOthers;
-            assert!(!(is_within && by_others) || wait.reason == Reason::MaxRunningApps, "promise 6: {wait:?}");
+            let wait = self.cluster.wait(&job.app.name);
+            let cost = self.after(job, pod).beyond(&self.at_least(job));
+            let unused = self.guarantee(&path[0]).beyond(&self.load(&path[0], &|job| self.at_most(job)));
+            let mut shared = path[1..].iter().flat_map(|pool| self.sharing(pool).hard.iter());
+            let is_within = shared.all(|(resource, _)| cost.get(resource) <= unused.get(resource));
+            let can_be_freed =
+                |pool: &Node| self.sharing(pool).hard.less(&self.after_evictions(pool, &path)).fits(&cost);
+            let is_broken = match wait.reason {
+                Reason::PoolFull | Reason::Claimed if wait.level.starts_with("pool") => {
+                    let is_whole_minimum = wait.message.contains("the rest of its minimum");
+                    !is_whole_minimum && (always_can || path[1..].iter().all(can_be_freed))
+                }
+                Reason::GuaranteedToOthers => always_can,
+                _ => false,
+            };
+            assert!(!(is_within && is_broken), "promise 6: {wait:?}");
         }
     }
 
-    /// Promise 7. What waits is left out, since a new process has yet to read the settings of bare submissions.
-    pub fn check_new_process(&mut self) {
-        let figures = |ledger: &Ledger, name: &str| {
-            let Totals { used, reserved, drivers, running_apps, .. } =
-                ledger.quota_report(&key(name), None).unwrap().level.totals;
-            (used, reserved, drivers, running_apps)
+    /// Whether the job could start beside the streams, the pods that never queued, and other teams' guarantees.
+    pub fn can_start_in_time(&self, job: &Job) -> bool {
+        let stays = |other: &Job| other.is_started() && (is_stream(other) || is_misdeclared(other));
+        let beside = |other: &Job| if stays(other) { self.at_most(other) } else { Resources::ZERO };
+        let has_place = |jobs: Vec<&Job>, max: Option<u32>| {
+            max.is_none_or(|max| jobs.into_iter().filter(|other| stays(other)).count() < max as usize)
         };
-        let fresh = self.listed();
-        for key in self.quotas.keys() {
-            assert_eq!(figures(&fresh, &key.namespace), figures(&self.ledger, &key.namespace), "promise 7: {key}");
-        }
+        let path = self.path(job);
+        // Beside streams, the driver cap may never have room.
+        let lasting_drivers = self.below(&path[0]).into_iter().any(stays) && self.rules(job).max_driver_percent < 100;
+        // Others within their guarantee take each place under a pool's count first.
+        let is_counted_pool = |node: &Node| {
+            self.sharing(node).max_running_apps.is_some()
+                && self.children(node).iter().any(|it| !self.guarantee(it).is_zero())
+        };
+        self.fits_beside(job, &self.floor(job), &beside, true)
+            && path.iter().all(|node| has_place(self.below(node), self.sharing(node).max_running_apps))
+            && has_place(self.same_user(job), self.user_limits(job).1)
+            && !lasting_drivers
+            && !path.iter().any(is_counted_pool)
     }
+}
+
+/// Promise 7: a standby and a new process give the leader's figures, order, reasons and outlooks.
+pub fn check_others_agree(cluster: &mut Cluster) {
+    let truth = Truth::of(cluster);
+    // The leader learns within 30 s that a client has died; a new process asks at once.
+    let died_lately =
+        |job: &&Job| job.ended_at.is_some_and(|ended| cluster.now - ended <= 31_000) && job.executors().count() > 0;
+    if !truth.is_at_rest() || truth.jobs.iter().any(died_lately) {
+        return;
+    }
+    let mut fresh = cluster.listed();
+    let mut standby = cluster.standby.take().unwrap();
+    cluster.inform(&mut fresh);
+    cluster.inform(&mut standby);
+    let keys: Vec<_> = cluster.quotas.keys().cloned().collect();
+    for key in keys {
+        let mut new = app("new").of(&key.namespace).by("ann").floor(cluster.rng.u32(2..6));
+        if key.name != key.namespace {
+            new = new.queue(&key.name);
+        }
+        let answers = |ledger: &mut Ledger| {
+            let report = ledger.quota_report(&key, None).unwrap();
+            let outlook = ledger.foresee(&new.declared(Stage::Starting)).unwrap().wait;
+            ledger.settle(0);
+            (report.level, report.waiting_apps, report.top_apps, outlook)
+        };
+        let leaders = answers(&mut cluster.ledger);
+        assert_eq!(answers(&mut standby), leaders, "promise 7: the standby, on {key}");
+        assert_eq!(answers(&mut fresh), leaders, "promise 7: a new process, on {key}");
+    }
+    cluster.standby = Some(standby);
 }

@@ -10,6 +10,7 @@ use sparkquota_ledger::{
     RunRef, Totals,
 };
 
+use crate::history::pick;
 use crate::seeds::for_each_seed;
 use sparkquota_simulator::EPOCH;
 use sparkquota_simulator::describe::{Level, app, gpu, pod_size, pool, quota};
@@ -37,10 +38,6 @@ struct World {
     quotas: BTreeMap<QuotaKey, QuotaRules>,
     pools: BTreeMap<String, PoolRules>,
     had_a_driver: BTreeSet<(String, AppName, String)>,
-}
-
-fn pick<T: Copy, const N: usize>(rng: &mut Rng, options: [T; N]) -> T {
-    options[rng.usize(0..N)]
 }
 
 impl World {

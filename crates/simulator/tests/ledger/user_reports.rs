@@ -112,6 +112,7 @@ fn reclaiming_room_takes_executors_and_no_driver() {
     let mut cluster = Cluster::new().with(pool("p").cpu(12).policy(Policy::Guarantee));
     ["a", "b"].into_iter().for_each(|name| cluster.put(member(name, "p").guaranteed(6)));
     cluster.submit(app("old").of("a").executors(8));
+    cluster.run(1);
     cluster.submit(app("new").of("a").executors(2));
     cluster.submit(app("owner").of("b").executors(5));
     cluster.run(120);

@@ -9,10 +9,10 @@ mod spare;
 
 use sparkquota_footprint::Resources;
 
-use round::Round;
+use round::{Granted, Round};
 
+use super::past_evictions::PastEvictions;
 use super::starvation::Entitlement;
-use super::writes::Refusals;
 use crate::fit::{Candidate, Fit, Kept, Patience, keeps_room_until};
 use crate::model::{Claim, Ground, LevelId, Millis, PodKey, QueueState, QuotaId};
 use crate::usage::Usage;
@@ -25,83 +25,109 @@ pub(super) struct Plan {
     pub retry_at: Option<Millis>,
 }
 
+/// A ground on which a quota may have executors evicted.
+#[derive(Clone, Copy)]
+enum Need {
+    InPool(Entitlement, Millis),
+    InQuota(in_quota::Terms),
+}
+
+impl Need {
+    /// Guarantees, then fair shares, each longest starved first; then what a quota does within itself.
+    fn order(self) -> (bool, Option<(Entitlement, Millis)>) {
+        match self {
+            Self::InPool(entitlement, since) => (false, Some((entitlement, since))),
+            Self::InQuota(_) => (true, None),
+        }
+    }
+}
+
+fn needs_of(fit: &Fit, state: &QueueState) -> Vec<Need> {
+    let terms = fit.level().preemption();
+    let due = state.starvation.overdue(&terms, fit.usage().now());
+    let mut needs = Vec::new();
+    for (entitlement, since) in [(Entitlement::Guarantee, due.guarantee), (Entitlement::FairShare, due.fair_share)] {
+        if let Some(since) = since.filter(|_| terms.policy >= entitlement.policy()) {
+            needs.push(Need::InPool(entitlement, since));
+        }
+    }
+    needs.extend(in_quota::Terms::of(fit).map(Need::InQuota));
+    needs
+}
+
 /// `states` has each quota of one tree in which something waits. Their preempting claims are brought up to date.
+/// Unless a round `is_due`, only a claim that has come up short leads to evictions.
 pub(super) fn plan(
     usage: &Usage,
     root: LevelId,
     states: &mut [(QuotaId, QueueState)],
-    refusals: &Refusals,
+    past: &PastEvictions,
     is_due: bool,
 ) -> Plan {
-    let mut starved = Vec::new();
-    let mut with_own_terms = Vec::new();
-    let mut standing = Vec::new();
+    let (mut needs, mut standing) = (Vec::new(), Vec::new());
     for (at, (id, state)) in states.iter().enumerate() {
-        let fit = Fit::new(usage, *id);
-        let terms = fit.level().preemption();
-        let due = state.starvation.overdue(&terms, usage.now());
-        for (entitlement, since) in [(Entitlement::Guarantee, due.guarantee), (Entitlement::FairShare, due.fair_share)]
-        {
-            if let Some(since) = since.filter(|_| terms.policy >= entitlement.policy()) {
-                starved.push((entitlement, since, fit.quota().key(), *id));
-            }
-        }
-        with_own_terms.extend(in_quota::Terms::of(&fit).map(|terms| (fit.quota().key(), at, terms)));
+        needs.extend(needs_of(&Fit::new(usage, *id), state).into_iter().map(|need| (need, at)));
         standing.extend(state.claims.iter().filter(|it| it.ground == Ground::Preempting).map(|it| (*id, *it)));
     }
-    if starved.is_empty() && with_own_terms.is_empty() && standing.is_empty() {
-        for (_, state) in states {
-            state.starvation.app_share = None;
+    let mut plan = Plan::default();
+    let mut granted = Granted::default();
+    if !needs.is_empty() || !standing.is_empty() {
+        // Earlier evictions come first. One that was refused leaves its claim short.
+        let mut round = Round::new(usage, root, past);
+        standing.sort_by_key(|(_, claim)| claim.since);
+        let mut is_short = false;
+        for (quota, claim) in &standing {
+            is_short |= !round.renew(&Fit::new(usage, *quota), claim);
         }
-        return Plan::default();
+        if is_due || is_short {
+            needs.sort_by_key(|(need, at)| (need.order(), usage.quotas()[states[*at].0].key()));
+            serve(&mut round, &needs, states);
+        } else {
+            round.retry_at(usage.now());
+        }
+        (plan, granted) = round.finish();
     }
 
-    // Earlier evictions come first. One that was refused leaves its claim short, and that is planned anew at once.
-    let mut round = Round::new(usage, root, refusals);
-    standing.sort_by_key(|(_, claim)| claim.since);
-    let mut is_short = false;
-    for (quota, claim) in &standing {
-        is_short |= !round.renew(&Fit::new(usage, *quota), claim);
-    }
-    let mut served_within = Vec::new();
-    if is_due || is_short {
-        starved.sort_unstable();
-        for (entitlement, _, _, quota) in starved {
-            in_pool::serve(&mut round, &Fit::new(usage, quota), entitlement);
-        }
-        with_own_terms.sort_unstable_by_key(|(key, ..)| *key);
-        // Pool room that is kept for another team's claim is not a quota's to hand out among its own.
-        for (quota, state) in states.iter() {
-            round.set_aside(usage.quotas()[*quota].level(), &kept_for_claims(usage, *quota, state));
-        }
-        for (_, at, terms) in with_own_terms {
-            let (quota, state) = &states[at];
-            let (fit, own) = (Fit::new(usage, *quota), kept_for_claims(usage, *quota, state));
-            round.set_aside(fit.quota().level(), &own.times(-1));
-            served_within.extend(in_quota::serve(&mut round, &fit, terms).map(|since| (*quota, since)));
-            round.set_aside(fit.quota().level(), &own);
-        }
-    } else {
-        round.retry_at(usage.now());
-    }
-
-    let (plan, granted) = round.finish();
     for (id, state) in states {
         let since_of = |pod| standing.iter().find(|(_, old)| old.pod == pod).map_or(usage.now(), |(_, old)| old.since);
         state.claims.retain(|claim| claim.ground != Ground::Preempting);
         let waited = state.claims.len();
-        for (request, pods) in granted.iter().filter(|(request, _)| usage.quota_of(request.app) == Some(*id)) {
+        for (request, pods) in granted.get(id).into_iter().flatten() {
             let pod = usage.request(*request).pod.uid;
             state.claims.push(Claim { pod, ground: Ground::Preempting, since: since_of(pod), pods: *pods });
         }
-        let clock = &mut state.starvation.app_share;
-        match served_within.iter().find(|(quota, _)| quota == id) {
-            Some((_, since)) => drop(clock.get_or_insert(*since)),
-            None if state.claims.len() == waited => *clock = None,
-            None => {}
+        if state.claims.len() == waited {
+            state.starvation.app_share = None;
         }
     }
     plan
+}
+
+fn serve(round: &mut Round, needs: &[(Need, usize)], states: &mut [(QuotaId, QueueState)]) {
+    let usage = round.usage();
+    let guarantees = needs.partition_point(|(need, _)| matches!(need, Need::InPool(Entitlement::Guarantee, _)));
+    for (_, at) in &needs[..guarantees] {
+        in_pool::serve(round, &Fit::new(usage, states[*at].0), Entitlement::Guarantee);
+    }
+
+    // Only a guarantee passes a claim. For anything less, the room that is kept for other teams stays theirs.
+    let kept: Vec<_> = states.iter().map(|(quota, state)| kept_for_claims(usage, *quota, state)).collect();
+    for ((quota, _), kept) in states.iter().zip(&kept) {
+        round.set_aside(usage.quotas()[*quota].level(), kept);
+    }
+    for &(need, at) in &needs[guarantees..] {
+        let (quota, state) = &mut states[at];
+        let fit = Fit::new(usage, *quota);
+        round.set_aside(fit.quota().level(), &kept[at].times(-1));
+        match need {
+            Need::InPool(entitlement, _) => in_pool::serve(round, &fit, entitlement),
+            Need::InQuota(terms) => {
+                let since = in_quota::serve(round, &fit, terms);
+                state.starvation.app_share = state.starvation.app_share.or(since);
+            }
+        }
+        round.set_aside(fit.quota().level(), &kept[at]);
+    }
 }
 
 /// The cost of the quota's requests that have a claim for having waited, and that room is kept for now.

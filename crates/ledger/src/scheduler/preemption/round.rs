@@ -5,8 +5,8 @@ use sparkquota_footprint::{Amount, Limits, Resource, Resources};
 use super::Plan;
 use super::spare::{Reluctance, Spare, Victim};
 use crate::fit::{Candidate, Fit, Kept, Obstacle, Scope};
-use crate::model::{AppId, Claim, HashMap, Kind, LevelId, MAX_CLAIMS, Millis, RequestId, earliest};
-use crate::scheduler::writes::{REFUSAL_PAUSE, Refusals};
+use crate::model::{AppId, Claim, HashMap, Kind, LevelId, MAX_CLAIMS, Millis, PodKey, QuotaId, RequestId, earliest};
+use crate::scheduler::past_evictions::PastEvictions;
 use crate::usage::{GroupKind, Usage};
 
 /// A terminating pod's room is counted on only if it will be free this soon. Our own evictions give 30 s of grace, and
@@ -37,38 +37,42 @@ pub(super) struct Short<'a, 'r> {
     pub reluctance: Reluctance,
 }
 
+/// Each quota's requests that get a claim, with how many of their executors have room.
+pub(super) type Granted = HashMap<QuotaId, Vec<(RequestId, u32)>>;
+
 pub(super) struct Round<'a> {
     usage: &'a Usage,
-    refusals: &'a Refusals,
+    past: &'a PastEvictions,
     /// How each limit's load will have changed once the plan is carried out.
     kept: Kept<'a>,
     spare: HashMap<AppId, Spare>,
     victims: Vec<(Victim, String)>,
+    /// Victims that are counted on, and evicted only once a doubtful one has gone.
+    deferred: Vec<PodKey>,
     freed: Resources,
-    /// Each request, with how many of its executors have room.
-    granted: Vec<(RequestId, u32)>,
+    granted: Granted,
     revision: u64,
     searches: usize,
     retry_at: Option<Millis>,
 }
 
 impl<'a> Round<'a> {
-    pub fn new(usage: &'a Usage, root: LevelId, refusals: &'a Refusals) -> Self {
+    pub fn new(usage: &'a Usage, root: LevelId, past: &'a PastEvictions) -> Self {
         let mut round = Self {
             usage,
-            refusals,
+            past,
             kept: Kept::default(),
             spare: HashMap::default(),
             victims: Vec::new(),
+            deferred: Vec::new(),
             freed: Resources::ZERO,
-            granted: Vec::new(),
+            granted: Granted::default(),
             revision: 0,
             searches: 0,
             retry_at: None,
         };
         round.count_on_leaving_pods(root);
-        let pauses = refusals.values().map(|refused| refused + REFUSAL_PAUSE);
-        round.retry_at = pauses.filter(|end| *end > usage.now()).min();
+        round.retry_at = past.next_retry(usage.now());
         round
     }
 
@@ -110,7 +114,7 @@ impl<'a> Round<'a> {
 
     /// Adds `amount` to what is kept in each of a quota's pools, or with a negative one takes it back.
     pub fn set_aside(&mut self, quota: LevelId, amount: &Resources) {
-        for level in self.usage.tree().path(quota).skip(1) {
+        for level in self.usage.tree().path(quota).skip(1).filter(|_| !amount.is_zero()) {
             self.kept.add(Scope::Room(level), amount, 0);
         }
     }
@@ -130,8 +134,8 @@ impl<'a> Round<'a> {
     }
 
     pub fn newest_spare(&mut self, app: AppId, short: Short) -> Option<Victim> {
-        let spare = self.spare.entry(app).or_insert_with(|| Spare::of(self.usage, app, self.refusals));
-        spare.newest(self.usage, short.resource, short.reluctance, self.refusals)
+        let spare = self.spare.entry(app).or_insert_with(|| Spare::of(self.usage, app, self.past));
+        spare.newest(self.usage, short.resource, short.reluctance, self.past)
     }
 
     /// Gives a standing claim the room that is free or on its way. Returns whether that is enough.
@@ -162,9 +166,9 @@ impl<'a> Round<'a> {
         must_evict: bool,
     ) -> bool {
         let candidate = Candidate::of(self.usage, id);
-        let has = self.granted.iter().find(|(known, _)| *known == id).map_or(0, |(_, pods)| *pods);
-        let in_quota = self.granted.iter().filter(|(known, _)| self.usage.quota_of(known.app) == Some(fit.id()));
-        if has == 0 && in_quota.count() >= MAX_CLAIMS {
+        let granted = self.granted.get(&fit.id()).map_or(&[][..], Vec::as_slice);
+        let has = granted.iter().find(|(known, _)| *known == id).map_or(0, |(_, pods)| *pods);
+        if has == 0 && granted.len() >= MAX_CLAIMS {
             return false;
         }
         let first_victim = self.victims.len();
@@ -177,8 +181,18 @@ impl<'a> Round<'a> {
                 break;
             }
             self.grant(fit, id);
+            self.try_the_doubtful_first(before);
         }
         self.victims.len() > first_victim
+    }
+
+    /// The victims after the first `kept` make room only together. If a disruption budget keeps one, the others would
+    /// have gone for nothing, and would again at each retry.
+    fn try_the_doubtful_first(&mut self, kept: usize) {
+        let together = self.victims[kept..].iter().map(|(victim, _)| victim);
+        if let Some(first) = together.clone().max_by_key(|it| it.doubt).filter(|it| it.doubt > Reluctance::None) {
+            self.deferred.extend(together.map(|victim| victim.pod).filter(|pod| *pod != first.pod));
+        }
     }
 
     /// How many held pods would each cost what this request does.
@@ -192,9 +206,10 @@ impl<'a> Round<'a> {
     fn grant(&mut self, fit: &Fit<'a>, id: RequestId) {
         self.revision += 1;
         fit.keep(Candidate::of(self.usage, id), None, &mut self.kept);
-        match self.granted.iter_mut().find(|(known, _)| *known == id) {
+        let granted = self.granted.entry(fit.id()).or_default();
+        match granted.iter_mut().find(|(known, _)| *known == id) {
             Some((_, pods)) => *pods += 1,
-            None => self.granted.push((id, 1)),
+            None => granted.push((id, 1)),
         }
     }
 
@@ -237,8 +252,9 @@ impl<'a> Round<'a> {
         }
     }
 
-    pub fn finish(self) -> (Plan, Vec<(RequestId, u32)>) {
-        let evictions: Vec<_> = self.victims.into_iter().map(|(victim, why)| (victim.pod, why)).collect();
+    pub fn finish(self) -> (Plan, Granted) {
+        let mut evictions: Vec<_> = self.victims.into_iter().map(|(victim, why)| (victim.pod, why)).collect();
+        evictions.retain(|(pod, _)| !self.deferred.contains(pod));
         let retry_at = if evictions.is_empty() { self.retry_at } else { Some(self.usage.now()) };
         (Plan { evictions, retry_at }, self.granted)
     }

@@ -2,8 +2,8 @@
 
 use sparkquota_footprint::{Resource, Resources};
 
-use crate::model::{Age, AppId, Millis, PodKey};
-use crate::scheduler::writes::{REFUSAL_PAUSE, Refusals};
+use crate::model::{Age, AppId, PodKey};
+use crate::scheduler::past_evictions::PastEvictions;
 use crate::usage::{GroupKind, State, Usage, stamped_floor};
 
 /// Every victim of one kind is taken, anywhere, before any of the next. So those that cannot go hide no others.
@@ -29,6 +29,8 @@ pub(super) struct Victim {
     pub app: AppId,
     /// By how much `used + reserved` falls once it is gone.
     pub frees: Resources,
+    /// How likely its eviction is to be refused: from [`Reluctance::None`] to [`Reluctance::Refused`].
+    pub doubt: Reluctance,
     run: usize,
 }
 
@@ -47,9 +49,12 @@ pub(super) struct Spare {
 }
 
 impl Spare {
-    pub fn of(usage: &Usage, id: AppId, refusals: &Refusals) -> Self {
+    pub fn of(usage: &Usage, id: AppId, past: &PastEvictions) -> Self {
         let (app, pods) = (&usage.workloads()[id], usage.workloads().pods());
         let mut spare = Self { app: id, runs: Vec::new(), was_refused: false };
+        if past.is_futile(usage, id) {
+            return spare;
+        }
         for run in app.runs() {
             let mut has = Resources::ZERO;
             match run.driver().map(|key| &pods[key]) {
@@ -63,7 +68,7 @@ impl Spare {
                 let confirmed = group.pods().filter(|(_, key)| !pods[*key].assumed);
                 for (at, (age, key)) in confirmed.enumerate() {
                     has += &pods[key].shape().size;
-                    spare.was_refused |= refusals.contains_key(&key.uid);
+                    spare.was_refused |= past.was_refused(key.uid);
                     // The first of each resource profile stays.
                     executors.extend((at > 0).then_some((age, key)));
                 }
@@ -79,7 +84,7 @@ impl Spare {
     }
 
     /// Its newest executor that would free some of `resource`.
-    pub fn newest(&self, usage: &Usage, resource: &Resource, most: Reluctance, refusals: &Refusals) -> Option<Victim> {
+    pub fn newest(&self, usage: &Usage, resource: &Resource, most: Reluctance, past: &PastEvictions) -> Option<Victim> {
         if self.was_refused && most == Reluctance::None {
             return None;
         }
@@ -87,14 +92,15 @@ impl Spare {
             for &(age, pod) in run.executors.iter().rev() {
                 let size = &usage.workloads().pods()[pod].shape().size;
                 let frees = run.has.max(&run.floor).beyond(&(&run.has - size).max(&run.floor));
-                let reluctance = match refusals.get(&pod.uid) {
-                    Some(refused) if is_pausing(*refused, usage.now()) => continue,
-                    _ if frees.get(resource) < size.get(resource) => Reluctance::IntoItsFloor,
-                    Some(_) => Reluctance::Refused,
-                    None => Reluctance::None,
+                let doubt = match (past.was_refused(pod.uid), self.was_refused) {
+                    (true, _) => Reluctance::Refused,
+                    (false, true) => Reluctance::NeighbourRefused,
+                    (false, false) => Reluctance::None,
                 };
-                if frees.get(resource) > 0 && reluctance <= most {
-                    return Some(Victim { pod, age, app: self.app, frees, run: at });
+                let reluctance =
+                    if frees.get(resource) < size.get(resource) { Reluctance::IntoItsFloor } else { doubt };
+                if frees.get(resource) > 0 && reluctance <= most && !past.is_paused(pod.uid, usage.now()) {
+                    return Some(Victim { pod, age, app: self.app, frees, doubt, run: at });
                 }
             }
         }
@@ -116,8 +122,4 @@ impl Spare {
             run.has += &usage.workloads().pods()[victim.pod].shape().size;
         }
     }
-}
-
-fn is_pausing(refused: Millis, now: Millis) -> bool {
-    now < refused + REFUSAL_PAUSE
 }

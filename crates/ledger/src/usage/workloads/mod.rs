@@ -203,12 +203,13 @@ impl Workloads {
         }
         let assumed = assumed.is_some();
 
-        // Only a held pod's version, and the one stamped on a driver, are the same for whoever looks and whenever.
-        let seen_age = Age { created: second(facts.created), version: facts.version as u32 };
-        let age = match known {
-            Some(known) if !facts.held && !facts.version_is_stamped => known.age,
-            _ => seen_age,
-        };
+        // No order may depend on when a process first looked, so a running pod's own version, which each update moves,
+        // is not used. Spark numbers its executors.
+        let (stem, number) = split_number(&facts.name);
+        let has_order = facts.held || facts.version_is_stamped;
+        let shown_version = if has_order { facts.version as u32 } else { number.map_or(0, NonZeroU32::get) };
+        let version = known.filter(|_| assumed).map_or(shown_version, |known| known.age.version);
+        let age = Age { created: second(facts.created), version };
         // Most pod updates are a kubelet's reports, which change nothing here.
         let is_same = |known: &Pod| {
             (known.state, known.charged_until, known.age) == (state, charged_until, age)
@@ -216,16 +217,16 @@ impl Workloads {
                 && *known.shape() == shape
         };
         if known.is_some_and(is_same) {
-            return self.pods.mark_seen(key, assumed);
+            return self.pods.mark_seen(key, assumed, shown_version);
         }
 
         let (app, run) = self.place_of(key, &facts.namespace, &shape, facts.app);
-        let (stem, number) = split_number(&facts.name);
         let pod = Pod {
             template: self.templates.share(Template { shape, stem: stem.into(), run }),
             stamp: stamp.map(|stamp| self.stamps.share(stamp)),
             number,
             age,
+            shown_version,
             app,
             since,
             charged_until,
@@ -377,9 +378,14 @@ impl Workloads {
 
     /// Charges a held pod as released, before the watch shows it.
     pub(super) fn assume_released(&mut self, key: PodKey, stamp: Option<Stamp>, now: Millis) {
-        let stamp = stamp.map(|stamp| self.stamps.share(stamp));
-        let pod =
-            Pod { state: State::Released, assumed: true, stamp, since: second(now / 1000), ..self.pods[key].clone() };
+        let mut pod = self.pods[key].clone();
+        if stamp.as_ref().is_none_or(|stamp| stamp.floor.is_none()) {
+            pod.age.version = pod.number.map_or(0, NonZeroU32::get);
+        }
+        pod.stamp = stamp.map(|stamp| self.stamps.share(stamp));
+        pod.since = second(now / 1000);
+        pod.state = State::Released;
+        pod.assumed = true;
         self.replace(key, Some(pod));
     }
 
@@ -393,6 +399,7 @@ impl Workloads {
         let key = PodKey::spark(uid);
         let Some(mut pod) = self.pods.get(key).filter(|pod| pod.assumed).cloned() else { return };
         pod.assumed = false;
+        pod.age.version = pod.shown_version;
         if pod.state == State::Leaving {
             pod.state = State::Released;
         } else {

@@ -51,6 +51,8 @@ pub(crate) struct Pod {
     pub stamp: Option<Arc<Stamp>>,
     pub number: Option<NonZeroU32>,
     pub age: Age,
+    /// That of its `age` as the watch last showed it, to go back to if a release is refused.
+    pub shown_version: u32,
     pub app: AppId,
     /// The second from which it has been charged.
     pub since: u32,
@@ -173,10 +175,11 @@ impl Pods {
         }
     }
 
-    pub(super) fn mark_seen(&mut self, key: PodKey, assumed: bool) {
+    pub(super) fn mark_seen(&mut self, key: PodKey, assumed: bool, shown_version: u32) {
         if let Some(pod) = self.by_key.get_mut(&key) {
             pod.seen = true;
             pod.assumed = assumed;
+            pod.shown_version = shown_version;
         }
     }
 

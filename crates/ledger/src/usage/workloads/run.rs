@@ -93,11 +93,19 @@ pub(crate) struct Run {
     /// The size of its charged pods that we did not release.
     unqueued: Resources,
     inquiry: Inquiry,
+    has_withdrawn_a_profile: bool,
 }
 
 impl Run {
     pub(super) fn new(key: RunKey) -> Self {
-        Self { key, driver: None, groups: Vec::new(), unqueued: Resources::ZERO, inquiry: Inquiry::default() }
+        Self {
+            key,
+            driver: None,
+            groups: Vec::new(),
+            unqueued: Resources::ZERO,
+            inquiry: Inquiry::default(),
+            has_withdrawn_a_profile: false,
+        }
     }
 
     pub fn key(&self) -> &RunKey {
@@ -118,6 +126,12 @@ impl Run {
 
     pub(super) fn inquiry_mut(&mut self) -> &mut Inquiry {
         &mut self.inquiry
+    }
+
+    /// A held executor of another resource profile was deleted, and none has been released since. The run may have given
+    /// up its floor for that executor, and others may have that room by now.
+    pub fn has_withdrawn_a_profile(&self) -> bool {
+        self.has_withdrawn_a_profile
     }
 
     pub fn all_groups(&self) -> &[Group] {
@@ -165,6 +179,9 @@ impl Run {
             self.inquiry.forget_owner();
             return;
         }
+        if pod.state == State::Released || pod.shape().profile != 0 {
+            self.has_withdrawn_a_profile = false;
+        }
         let at = self.groups.iter().position(|group| group.takes(pod)).unwrap_or_else(|| {
             let (kind, sample) = (GroupKind::of(pod), pod.template.clone());
             self.groups.reserve_exact(1);
@@ -185,6 +202,7 @@ impl Run {
         } else if let Some(at) = self.groups.iter().position(|group| group.takes(pod)) {
             self.groups[at].pods.remove(&(pod.age, key));
             self.groups[at].size -= size;
+            self.has_withdrawn_a_profile |= pod.state == State::Held && pod.shape().profile != 0;
             if self.groups[at].pods.is_empty() {
                 self.groups.swap_remove(at);
             }
