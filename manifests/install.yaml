@@ -264,7 +264,9 @@ spec:
                 nullable: true
                 properties:
                   fairShareThresholdPercent:
-                    description: The part of its fair share below which it starves. 50 by default; 30 on a quota.
+                    description: |-
+                      The part of its fair share below which it starves. 50 by default. On a quota it is 30, and the share is the mean
+                      of what the one who waits and the one who would lose an executor have.
                     format: int32
                     maximum: 100.0
                     minimum: 0.0
@@ -852,7 +854,9 @@ spec:
                 nullable: true
                 properties:
                   fairShareThresholdPercent:
-                    description: The part of its fair share below which it starves. 50 by default; 30 on a quota.
+                    description: |-
+                      The part of its fair share below which it starves. 50 by default. On a quota it is 30, and the share is the mean
+                      of what the one who waits and the one who would lose an executor have.
                     format: int32
                     maximum: 100.0
                     minimum: 0.0

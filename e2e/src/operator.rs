@@ -55,6 +55,15 @@ impl Cluster {
         format!("--webhook-addr=127.0.0.1:{} --webhook-host=127.0.0.1", self.webhook_port)
     }
 
+    /// A client of the webhook itself, over TLS.
+    pub async fn webhook(&self) -> Api {
+        let secret = self.get(&format!("/api/v1/namespaces/{HOME}/secrets/sparkquota-webhook")).await;
+        let authority: k8s_openapi::ByteString = serde_json::from_value(secret["data"]["ca.crt"].clone()).unwrap();
+        std::fs::write(self.file("webhook.crt"), authority.0).unwrap();
+        let url = format!("https://127.0.0.1:{}", self.webhook_port);
+        Api::new(&self.file("webhook.kubeconfig"), &url, &self.file("webhook.crt"), json!({})).await
+    }
+
     /// Ready, and serving the webhook.
     pub async fn operator(&self) -> Operator {
         self.operator_with(&self.webhook_flags()).await

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
@@ -34,6 +34,7 @@ pub struct Audit {
     pub peak: BTreeMap<String, (u32, usize)>,
     /// Applications, in the order in which their drivers were released.
     pub started: Vec<String>,
+    pub started_at: BTreeMap<String, Instant>,
     pub drivers_deleted: usize,
 }
 
@@ -67,6 +68,7 @@ impl Audit {
         };
         if seen.is_driver && !seen.held && !self.started.contains(&seen.app) {
             self.started.push(seen.app.clone());
+            self.started_at.insert(seen.app.clone(), Instant::now());
         }
         self.pods.insert(path(pod), seen);
         for scope in [namespace, String::new()] {
@@ -90,6 +92,10 @@ pub struct Job {
     pub executors: usize,
     /// How long it works once it has an executor.
     pub lasts: Duration,
+    /// `lasts` holds with all of its executors, and it takes longer on fewer, as in `simulate`.
+    pub shares_work: bool,
+    /// Its pods carry this in the label `user`.
+    pub user: Option<String>,
 }
 
 impl Job {
@@ -100,6 +106,8 @@ impl Job {
             executor_cpu: 1,
             executors: 1,
             lasts: Duration::from_secs(86400),
+            shares_work: false,
+            user: None,
         }
     }
 
@@ -109,6 +117,19 @@ impl Job {
 
     pub fn lasting(self, seconds: f64) -> Self {
         Self { lasts: Duration::from_secs_f64(seconds), ..self }
+    }
+
+    pub fn by(self, user: &str) -> Self {
+        Self { user: Some(user.to_owned()), ..self }
+    }
+
+    fn labelled(&self, pod: Value) -> Value {
+        objects::with(pod, json!({"metadata": {"labels": {"user": self.user}}}))
+    }
+
+    /// How many seconds of `lasts` pass in one, with this many executors running.
+    fn pace(&self, running: usize) -> f64 {
+        if self.shares_work { running as f64 / self.executors as f64 } else { running.min(1) as f64 }
     }
 }
 
@@ -171,6 +192,12 @@ impl Player {
         self.audit.borrow().released(namespace).0
     }
 
+    /// Whether an executor of this application is released.
+    pub fn runs(&self, namespace: &str, app: &str) -> bool {
+        let is_its = |pod: &&Seen| pod.namespace == namespace && pod.app == app;
+        self.audit.borrow().pods.values().filter(is_its).any(|pod| !pod.is_driver && !pod.held)
+    }
+
     pub fn peak(&self, namespace: &str) -> u32 {
         self.audit.borrow().peak.get(namespace).map_or(0, |peak| peak.0)
     }
@@ -198,8 +225,8 @@ async fn play(api: Api, mut audit: watch::Receiver<Audit>, job: Arc<Job>) {
         "spark.executor.cores={}\nspark.executor.memory=640m\nspark.executor.instances={}\n",
         job.executor_cpu, job.executors
     );
-    let (driver, settings) =
-        (objects::mounting(objects::driver(namespace, name, 1), name), objects::settings(namespace, name, &properties));
+    let driver = job.labelled(objects::mounting(objects::driver(namespace, name, 1), name));
+    let settings = objects::settings(namespace, name, &properties);
     let set_phase = async |pod: &str, phase: &str| {
         let path = format!("{pod}/status");
         persist(|| api.try_patch(&path, json!({"status": {"phase": phase}}))).await;
@@ -212,10 +239,10 @@ async fn play(api: Api, mut audit: watch::Receiver<Audit>, job: Arc<Job>) {
 
     // Each executor asked for, whether the watch has shown it, and whether it has been set running.
     let (mut executors, mut next_id): (Vec<(String, bool, bool)>, _) = (Vec::new(), 1..);
-    let mut ends = None;
-    while ends.is_none_or(|ends| tokio::time::Instant::now() < ends) {
+    let (mut worked, mut pace, mut counted_to) = (Duration::ZERO, 0.0, Instant::now());
+    while pace == 0.0 || worked < job.lasts {
         while executors.len() < job.executors {
-            let executor = objects::executor(namespace, name, next_id.next().unwrap(), job.executor_cpu);
+            let executor = job.labelled(objects::executor(namespace, name, next_id.next().unwrap(), job.executor_cpu));
             persist(|| api.try_create(&executor)).await;
             executors.push((path_of(&executor), false, false));
         }
@@ -231,8 +258,9 @@ async fn play(api: Api, mut audit: watch::Receiver<Audit>, job: Arc<Job>) {
         });
         for executor in released {
             set_phase(&executor, "Running").await;
-            ends.get_or_insert_with(|| tokio::time::Instant::now() + job.lasts);
         }
+        worked += std::mem::replace(&mut counted_to, Instant::now()).elapsed().mul_f64(pace);
+        pace = job.pace(executors.iter().filter(|(_, _, running)| *running).count());
         pause(0.03).await;
     }
     for (executor, ..) in executors.iter().rev() {

@@ -82,6 +82,36 @@ impl<F: Fn(&str, &str)> Scenes<'_, F> {
         (self.show)("All four have finished.", "kubectl get sparkquota -n etl");
     }
 
+    pub async fn users(&mut self) {
+        let (cluster, quota) = (self.cluster, objects::quota("analytics", "analytics", json!({})));
+        cluster.namespace("analytics").await;
+        self.apply("users");
+        cluster.await_gate("analytics").await;
+        self.player.submit(Job::new("analytics", "rebuild").executors(11, 1).by("ann"));
+        cluster.expect(&quota, json!({"used": {"cpu": "12"}})).await;
+        for name in ["sweep-1", "sweep-2", "sweep-3"] {
+            self.player.submit(Job::new("analytics", name).executors(1, 5).by("ann"));
+            pause(0.1).await;
+        }
+        self.player.submit(Job::new("analytics", "report").by("bob"));
+        cluster.expect(&quota, json!({"apps": {"waiting": 4}})).await;
+        (self.show)(
+            "Ann fills a quota and queues three more jobs. Bob submits last, and is first in line.",
+            "kubectl sparkquota explain report -n analytics",
+        );
+        let policy = r#"{"spec":{"preemption":{"policy":"FairShare","fairShareTimeoutSeconds":2}}}"#;
+        (self.show)(
+            "With preemption, he need not wait for her job to end.",
+            &format!("kubectl patch sparkquota analytics -n analytics --type=merge -p {policy}"),
+        );
+        eventually("Bob's job runs", true, async || self.player.runs("analytics", "report")).await;
+        (self.show)("Her job goes on with fewer executors.", "kubectl sparkquota top -n analytics");
+        (self.show)(
+            "The same scheduler, on a file of jobs and with no cluster.",
+            "kubectl sparkquota simulate -f manifests/examples/users.yaml --jobs manifests/examples/jobs.csv --each",
+        );
+    }
+
     pub async fn pool(&mut self) {
         let cluster = self.cluster;
         let [ads, research] = ["ads", "research"].map(|team| objects::quota(team, team, json!({})));

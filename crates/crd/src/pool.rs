@@ -86,7 +86,8 @@ pub struct Preemption {
     /// How long a request waits below the threshold of its fair share before it is starved. 300 by default; 10 on a quota.
     #[schemars(range(min = 0))]
     pub fair_share_timeout_seconds: Option<i32>,
-    /// The part of its fair share below which it starves. 50 by default; 30 on a quota.
+    /// The part of its fair share below which it starves. 50 by default. On a quota it is 30, and the share is the mean
+    /// of what the one who waits and the one who would lose an executor have.
     #[schemars(range(min = 0, max = 100))]
     pub fair_share_threshold_percent: Option<i32>,
     /// The most of the capacity to evict every 5 s, beyond what one waiting pod needs. 10 by default.

@@ -24,6 +24,7 @@ async fn play() {
     scenes.observe().await;
     scenes.upstream().await;
     scenes.queue().await;
+    scenes.users().await;
     scenes.pool().await;
 
     let kubectl = tools::find("kubectl").unwrap();

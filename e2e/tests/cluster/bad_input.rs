@@ -41,6 +41,7 @@ async fn a_mistaken_amount_is_refused_and_if_it_gets_past_is_named_in_the_same_w
     for (amounts, message) in MISTAKES {
         cluster.apply(&quota(&format!("hard: {{{amounts}}}"))).refused(message);
     }
+    cluster.apply(&quota("perUser: {overrides: [{user: ann, hard: {cpus: 1}}]}")).refused(r#""cpus""#);
     cluster.apply(&quota("perUser: {hard: {cpus: 1}}")).refused(r#"spec.perUser.hard: "cpus""#);
     cluster.apply(&quota("budget: {hours: {memory: 20000}}")).refused("as in 20000Gi");
     cluster.apply(&quota("hard: {memory: 1073741824, hugepages-2Mi: 0}, budget: {hours: {cpu: 1M}}")).ok();

@@ -12,3 +12,5 @@ mod monitoring;
 mod plugin;
 mod pools;
 mod reporting;
+mod scheduling;
+mod simulate;

@@ -11,7 +11,7 @@ pub(crate) enum Scope<'a> {
     User(QuotaId, &'a str),
     /// The drivers of a quota.
     Drivers(LevelId),
-    /// The floors and the guarantees in a pool.
+    /// The floors in a quota, or the floors and the guarantees in a pool.
     Floors(LevelId),
     /// Everything below a quota or a pool.
     Room(LevelId),

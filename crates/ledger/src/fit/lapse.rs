@@ -16,7 +16,7 @@ use crate::usage::Measure;
 const OVERTAKEN_FOR: Millis = 60_000;
 /// The bounds on how long an application in the way is waited for, from its own start.
 const SHORTEST: Millis = 600_000;
-const LONGEST: Millis = 7_200_000;
+const LONGEST: Millis = 3_600_000;
 /// The application of a [`Kind::Minimum`] declared less than it needs, and others should not pay for that for long.
 const SHORTEST_FOR_A_MINIMUM: Millis = 60_000;
 
@@ -43,7 +43,7 @@ pub(crate) fn keeps_room_until(
     }
     let shortest = if is_minimum { SHORTEST_FOR_A_MINIMUM } else { SHORTEST };
     let mut until = Millis::MAX;
-    let lapsed = fit.each_limit(candidate, |limit| {
+    let lapsed = fit.each_limit(candidate, &Kept::default(), |limit| {
         if limit.lack(&Kept::default()).is_none() {
             return ControlFlow::Continue(());
         }

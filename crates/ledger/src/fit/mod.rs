@@ -130,7 +130,7 @@ impl<'a> Fit<'a> {
             self.check_start(kept)?;
             self.check_users_places(candidate, kept)?;
         }
-        let lack = self.each_limit(candidate, |limit| match limit.lack(kept) {
+        let lack = self.each_limit(candidate, kept, |limit| match limit.lack(kept) {
             Some(lack) => ControlFlow::Break(Obstacle::NoRoom(limit.scope, lack)),
             None => ControlFlow::Continue(()),
         });
@@ -168,6 +168,7 @@ impl<'a> Fit<'a> {
     pub fn each_limit<B>(
         &self,
         candidate: Candidate<'a>,
+        kept: &Kept,
         mut visit: impl FnMut(Limit<'a, '_>) -> ControlFlow<B>,
     ) -> ControlFlow<B> {
         let (request, tree, own) = (candidate.request, self.usage.tree(), self.quota.level());
@@ -184,11 +185,12 @@ impl<'a> Fit<'a> {
 
         // A floor cannot be taken back. So where preemption is on, floors must leave room for every guarantee.
         if self.level.is_guarded() {
-            let (mut member, mut rise) = (self.level, request.floor_rise.clone());
-            while let Some(id) = member.parent().filter(|_| member.is_guarded()) {
-                let pool = &tree[id];
-                rise = rise.beyond(&member.guarantee().beyond(&member.load().floors));
-                limit(Scope::Floors(id), &rise, &pool.load().floors, pool.ceiling())?;
+            let (mut member, mut rise) = (own, request.floor_rise.clone());
+            while let Some(pool) = tree[member].parent().filter(|_| tree[member].is_guarded()) {
+                // The floor of a claim ahead has first call on the member's own guarantee.
+                let floors = kept.on_top_of(Scope::Floors(member), &tree[member].load().floors);
+                rise = rise.beyond(&tree[member].guarantee().beyond(&floors));
+                limit(Scope::Floors(pool), &rise, &tree[pool].load().floors, tree[pool].ceiling())?;
                 member = pool;
             }
         }
@@ -201,10 +203,17 @@ impl<'a> Fit<'a> {
 
     /// Keeps what the request needs from others, in each limit up to and including `widest`; `None` is in all.
     pub fn keep(&self, candidate: Candidate<'a>, widest: Option<Scope<'a>>, kept: &mut Kept<'a>) {
-        let _ = self.each_limit(candidate, |limit| {
-            kept.add(limit.scope, limit.need, candidate.is_start().into());
+        let mut needs = Vec::new();
+        let _ = self.each_limit(candidate, kept, |limit| {
+            needs.push((limit.scope, limit.need.clone()));
             if Some(limit.scope) == widest { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
+        if needs.iter().any(|(scope, _)| matches!(scope, Scope::Floors(_))) {
+            needs.push((Scope::Floors(self.quota.level()), candidate.request.floor_rise.clone()));
+        }
+        for (scope, need) in needs {
+            kept.add(scope, &need, candidate.is_start().into());
+        }
     }
 
     fn driver_cap(&self) -> &Limits {

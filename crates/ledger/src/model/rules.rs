@@ -95,7 +95,7 @@ pub(crate) struct UserTerms {
 }
 
 impl PerUser {
-    /// Applications whose user is unknown may be anybody's, so no limit binds them.
+    /// Applications whose user is unknown may be anybody's, so `hard` and `maxRunningApps` do not bind them.
     pub(crate) fn terms(&self, user: Option<&str>) -> UserTerms {
         let mut terms = UserTerms { weight: WEIGHT_ONE, hard: Limits::NONE, max_running_apps: None };
         let Some(user) = user else { return terms };

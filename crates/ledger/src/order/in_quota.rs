@@ -23,9 +23,9 @@ pub(crate) fn starts_go_first(fit: &Fit, more: &Resources) -> bool {
 /// 1. executors that a started application cannot finish without, oldest application first;
 /// 2. users within their elastic limit, before those past it;
 /// 3. higher priority;
-/// 4. claims, oldest first;
-/// 5. what `ordering` says.
+/// 4. what `ordering` says.
 ///
+/// A request with a claim goes before the first of 2 to 4 that has no higher priority, oldest claim first.
 /// Each comes with whether it lets smaller ones overtake at first.
 pub(crate) fn in_order<'a>(fit: &Fit<'a>, with_starts: bool) -> Box<dyn Iterator<Item = (RequestId, Patience)> + 'a> {
     let usage = fit.usage();

@@ -9,9 +9,6 @@ use crate::fit::{Candidate, Fit, Kept, Obstacle, Patience, Scope, keeps_room_unt
 use crate::model::{Ground, Hold, Lack, LevelId, Millis, Precedence, RequestId, earliest};
 use crate::usage::Usage;
 
-/// A driver that is older than this was there before this process looked, and has its place already.
-const NEW_FOR: Millis = 2000;
-
 #[derive(Default)]
 pub(crate) struct Decision {
     pub release: Option<RequestId>,
@@ -215,9 +212,7 @@ impl<'a, 'f> Walk<'a, 'f> {
             Ok(()) if is_deciding => ControlFlow::Break(Stop::At(id)),
             Ok(()) => ControlFlow::Continue(None),
             // After a failover, whichever is sized first must not pass the first in line. It takes one round trip.
-            Err(Obstacle::Held(Hold::Unread))
-                if is_deciding && self.usage.now() - candidate.request.since() > NEW_FOR =>
-            {
+            Err(Obstacle::Held(Hold::Unread)) if is_deciding && !self.usage.is_new(candidate.request.since()) => {
                 ControlFlow::Break(Stop::Here)
             }
             Err(obstacle) => {

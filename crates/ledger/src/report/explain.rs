@@ -77,7 +77,7 @@ fn more_telling(fit: &Fit, candidate: Candidate, cause: &Cause, coming: &Kept) -
     let (own, level, cost) = (fit.quota().level(), fit.level(), &candidate.request.cost);
     let instead = |reason, lack| Some(Cause { reason, level: own, lack, count: 0 });
     if cause.reason == Reason::DriverCap {
-        let full = fit.each_limit(candidate, |limit| match (limit.scope, limit.lack(coming)) {
+        let full = fit.each_limit(candidate, coming, |limit| match (limit.scope, limit.lack(coming)) {
             (Scope::Room(_), Some(lack)) => ControlFlow::Break(Obstacle::NoRoom(limit.scope, lack)),
             _ => ControlFlow::Continue(()),
         });

@@ -8,6 +8,8 @@
 
 mod account;
 mod agenda;
+mod check;
+mod imagined;
 mod line;
 mod meter;
 mod quota;
@@ -23,7 +25,7 @@ use std::sync::Arc;
 
 use slotmap::SecondaryMap;
 use sparkquota_footprint::launcher::Declared;
-use sparkquota_footprint::{Footprint, Limits, Resources, Stamp, Uid};
+use sparkquota_footprint::{Limits, Stamp, Uid};
 
 use account::Terms;
 pub(crate) use account::{Account, stamped_floor};
@@ -33,8 +35,8 @@ pub use meter::{HOUR, Meter, Span};
 pub(crate) use quota::{Entry, Quota};
 pub(crate) use quotas::Quotas;
 pub(crate) use smallest::Smallest;
+pub(crate) use timeline::Measure;
 use timeline::Timelines;
-pub(crate) use timeline::{Measure, Timeline};
 pub(crate) use tree::{Level, Member, Tree, pause_after_visiting};
 pub use tree::{MAX_DEPTH, Problem};
 pub(crate) use water_fill::{Sibling, water_fill};
@@ -46,6 +48,9 @@ use crate::model::{
     QuotaRules, Request, RequestId, Share, Totals, earliest,
 };
 
+/// A watch that is not interrupted shows a new pod within this time.
+const NEW_FOR: Millis = 2000;
+
 struct Booked {
     /// `None` if it matches no quota.
     quota: Option<QuotaId>,
@@ -56,6 +61,8 @@ struct Booked {
 #[derive(Default)]
 pub(crate) struct Usage {
     now: Millis,
+    /// When this process had first listed the cluster.
+    first_settled: Option<Millis>,
     workloads: Workloads,
     quotas: Quotas,
     tree: Tree,
@@ -83,6 +90,11 @@ pub(crate) struct Usage {
 impl Usage {
     pub fn now(&self) -> Millis {
         self.now
+    }
+
+    /// Whether a pod that was created then is only just being seen, and was not there before this process looked.
+    pub fn is_new(&self, created: Millis) -> bool {
+        self.now - created <= NEW_FOR && self.first_settled.is_some_and(|first| first <= created)
     }
 
     pub fn workloads(&self) -> &Workloads {
@@ -136,52 +148,6 @@ impl Usage {
         }
     }
 
-    pub fn timeline(&self, id: LevelId, measure: Measure) -> Arc<Timeline> {
-        self.timelines.get_or_build((id, measure), (self.revision, self.now), || self.build_timeline(id, measure))
-    }
-
-    fn build_timeline(&self, id: LevelId, measure: Measure) -> Timeline {
-        match self.tree[id].quota() {
-            Some(quota) => self.timeline_of(quota, measure, |_| true),
-            None => self.timeline_of_pool(id, measure),
-        }
-    }
-
-    /// Of some of a quota's applications.
-    pub fn timeline_of(&self, quota: QuotaId, measure: Measure, is_wanted: impl Fn(&Entry) -> bool) -> Timeline {
-        let pods = self.workloads.pods();
-        let mut rises = Vec::new();
-        for app in self.quotas[quota].apps() {
-            let entry = self.entry(app);
-            if !measure.of(&entry.account.load).is_zero()
-                && is_wanted(entry)
-                && let Some(lead) = self.workloads[app].lead(pods)
-            {
-                rises.push((pods[lead].charged_since(), measure.of(&entry.account.load).clone()));
-            }
-        }
-        Timeline::new(Resources::ZERO, rises)
-    }
-
-    /// Each member counts with at least what its guarantee takes, and at most with what it costs the pool.
-    fn timeline_of_pool(&self, pool: LevelId, measure: Measure) -> Timeline {
-        let (mut base, mut rises) = (Resources::ZERO, Vec::new());
-        for &id in self.tree[pool].children() {
-            let member = &self.tree[id];
-            let mut counted = measure.taken_by_guarantee(member);
-            base += &counted;
-            let most = member.load_on_parent();
-            for (started, sum) in self.build_timeline(id, measure).sums() {
-                let rise = sum.min(measure.of(&most)).beyond(&counted);
-                if !rise.is_zero() {
-                    counted += &rise;
-                    rises.push((*started, rise));
-                }
-            }
-        }
-        Timeline::new(base, rises)
-    }
-
     pub fn apply(&mut self, change: Change, now: Millis) {
         self.advance(now);
         let now = self.now;
@@ -213,6 +179,7 @@ impl Usage {
     /// Brings all figures up to date. Nothing may be read between a change and this.
     pub fn settle(&mut self, now: Millis) {
         self.advance(now);
+        self.first_settled.get_or_insert(self.now);
         self.workloads.expire(self.now);
         // A new ceiling changes accounts, and accounts change who is active and so the shares.
         self.settle_tree();
@@ -517,57 +484,6 @@ impl Usage {
         for quota in self.quotas.iter().map(|(id, _)| id).collect::<Vec<_>>() {
             self.set_queue_state(quota, QueueState::default());
         }
-    }
-
-    pub fn user_for<'a>(&'a self, quota: QuotaId, declared: &'a Declared) -> &'a str {
-        quotas::user_of(&self.workloads, Some(self.quotas[quota].rules()), Some(declared), None).unwrap_or_default()
-    }
-
-    /// The account that an application would have under an enforcing quota, if its driver were created now.
-    pub fn imagine(&self, quota: QuotaId, declared: &Declared, footprint: &Footprint) -> Account {
-        let user = self.user_for(quota, declared);
-        self.with_terms(quota, user, Some(declared), false, |terms| Account::imagined(footprint, terms, self.now))
-    }
-
-    /// Puts an application in line for as long as `look` runs.
-    pub fn with_imagined<T>(
-        &mut self,
-        quota: QuotaId,
-        (declared, footprint): (&Declared, &Footprint),
-        look: impl FnOnce(&Self, RequestId) -> T,
-    ) -> T {
-        let (user, account) = (self.user_for(quota, declared).into(), self.imagine(quota, declared, footprint));
-        let namespace = self.quotas[quota].key().namespace.clone();
-        let app = self.workloads.add_imaginary(namespace.clone());
-        let entry = Entry { user, share: Share::default(), account };
-        self.book(app, Some(Booked { quota: Some(quota), namespace, entry }));
-        let seen = look(self, RequestId { app, index: 0 });
-        self.workloads.mark_dirty(app);
-        self.book_changes();
-        seen
-    }
-
-    /// Panics unless all that is kept change by change equals what it would be if worked out anew.
-    pub fn check(&self) {
-        assert!(!self.workloads.is_dirty(), "read before it was settled");
-        for (id, quota) in self.quotas.iter() {
-            let (mut totals, mut load, mut requests) = (Totals::default(), Load::default(), Vec::new());
-            for app in quota.apps() {
-                let (booked, fresh) = (&self.books[app], self.assess(app));
-                let same = |it: &Booked| (it.quota, &it.entry.account) == (Some(id), &booked.entry.account);
-                assert!(fresh.as_ref().is_some_and(same), "an account of {} is out of date", quota.key());
-                totals.add(&booked.entry.account.totals);
-                load.add(&booked.entry.account.load);
-                requests.extend((0..booked.entry.account.requests.len()).map(|index| RequestId { app, index }));
-            }
-            let level = &self.tree[quota.level()];
-            assert_eq!((level.totals(), level.load()), (&totals, &load), "sums of {}", quota.key());
-            let mut in_line: Vec<_> = quota.line().into_iter().flat_map(Line::all).collect();
-            in_line.sort();
-            assert_eq!(in_line, requests, "the line of {}", quota.key());
-        }
-        self.tree.check();
-        self.agenda.check(&self.fresh_agenda());
     }
 }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use sparkquota_footprint::Resources;
 
-use super::tree::Level;
-use crate::model::{HashMap, LevelId, Load, Millis};
+use super::{Entry, Level, Usage};
+use crate::model::{HashMap, LevelId, Load, Millis, QuotaId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Measure {
@@ -102,5 +102,53 @@ impl Timelines {
         }
         cache.insert(key, Cached { timeline: timeline.clone(), revision, fresh_until });
         timeline
+    }
+}
+
+impl Usage {
+    pub fn timeline(&self, id: LevelId, measure: Measure) -> Arc<Timeline> {
+        self.timelines.get_or_build((id, measure), (self.revision, self.now), || self.build_timeline(id, measure))
+    }
+
+    fn build_timeline(&self, id: LevelId, measure: Measure) -> Timeline {
+        match self.tree[id].quota() {
+            Some(quota) => self.timeline_of(quota, measure, |_| true),
+            None => self.timeline_of_pool(id, measure),
+        }
+    }
+
+    /// Of some of a quota's applications.
+    pub fn timeline_of(&self, quota: QuotaId, measure: Measure, is_wanted: impl Fn(&Entry) -> bool) -> Timeline {
+        let pods = self.workloads.pods();
+        let mut rises = Vec::new();
+        for app in self.quotas[quota].apps() {
+            let entry = self.entry(app);
+            if !measure.of(&entry.account.load).is_zero()
+                && is_wanted(entry)
+                && let Some(lead) = self.workloads[app].lead(pods)
+            {
+                rises.push((pods[lead].charged_since(), measure.of(&entry.account.load).clone()));
+            }
+        }
+        Timeline::new(Resources::ZERO, rises)
+    }
+
+    /// Each member counts with at least what its guarantee takes, and at most with what it costs the pool.
+    fn timeline_of_pool(&self, pool: LevelId, measure: Measure) -> Timeline {
+        let (mut base, mut rises) = (Resources::ZERO, Vec::new());
+        for &id in self.tree[pool].children() {
+            let member = &self.tree[id];
+            let mut counted = measure.taken_by_guarantee(member);
+            base += &counted;
+            let most = member.load_on_parent();
+            for (started, sum) in self.build_timeline(id, measure).sums() {
+                let rise = sum.min(measure.of(&most)).beyond(&counted);
+                if !rise.is_zero() {
+                    counted += &rise;
+                    rises.push((*started, rise));
+                }
+            }
+        }
+        Timeline::new(base, rises)
     }
 }

@@ -102,11 +102,7 @@ async fn measure(cluster: &Cluster, contender: Contender<'_>, process: Option<&P
 
 /// Round trips over TLS with a real-size executor, as the API server makes them.
 async fn webhook_latency(cluster: &Cluster) -> [f64; 2] {
-    let secret = cluster.get("/api/v1/namespaces/sparkquota/secrets/sparkquota-webhook").await;
-    let authority: k8s_openapi::ByteString = serde_json::from_value(secret["data"]["ca.crt"].clone()).unwrap();
-    std::fs::write(cluster.file("webhook.crt"), authority.0).unwrap();
-    let url = format!("https://127.0.0.1:{}", cluster.webhook_port);
-    let webhook = Api::new(&cluster.file("webhook.kubeconfig"), &url, &cluster.file("webhook.crt"), json!({})).await;
+    let webhook = cluster.webhook().await;
     let pod = with(objects::real_pod("etl", "burst", Some(1)), json!({"spec": {"nodeName": null}, "status": null}));
     let review = json!({"request": {"uid": "1", "kind": {"group": "", "kind": "Pod"}, "userInfo": {"username": "spark"}, "object": pod}});
     let mut samples = Vec::new();

@@ -59,13 +59,18 @@ impl Bench {
     fn step(&mut self, change: Option<Change>) -> Vec<Uid> {
         change.into_iter().for_each(|change| self.ledger.apply(change, self.now));
         self.ledger.settle(self.now);
-        let released = self
-            .ledger
-            .act()
-            .into_iter()
-            .filter_map(|effect| if let Effect::Release(release) = effect { Some(release.pod.uid) } else { None });
-        self.ledger.take_changed();
-        released.collect()
+        let mut released = Vec::new();
+        loop {
+            for effect in self.ledger.act() {
+                if let Effect::Release(release) = effect {
+                    released.push(release.pod.uid);
+                }
+            }
+            if self.ledger.next_deadline().is_none_or(|due| due > self.now) {
+                self.ledger.take_changed();
+                return released;
+            }
+        }
     }
 
     /// Each time a pod ends, one that waits takes its place.

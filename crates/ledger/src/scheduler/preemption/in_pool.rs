@@ -14,7 +14,13 @@ pub(super) fn serve<'a>(round: &mut Round<'a>, fit: &Fit<'a>, entitlement: Entit
     let cap = per_round(round.usage().tree()[pool].ceiling(), fit.level().preemption().max_per_round_percent);
     let has = round.load(fit.quota().level());
     for id in starved(fit, entitlement, has).take(MOST_REQUESTS) {
-        round.serve(fit, id, &mut BelowEntitlement { fit, entitlement, pool }, &cap, entitlement != Entitlement::Guarantee);
+        round.serve(
+            fit,
+            id,
+            &mut BelowEntitlement { fit, entitlement, pool },
+            &cap,
+            entitlement != Entitlement::Guarantee,
+        );
     }
 }
 

@@ -1,0 +1,37 @@
+//! Applications that are not there yet, so that the webhook and `explain` can tell what would become of them.
+
+use sparkquota_footprint::Footprint;
+use sparkquota_footprint::launcher::Declared;
+
+use super::{Account, Booked, Entry, Usage, quotas};
+use crate::model::{QuotaId, RequestId, Share};
+
+impl Usage {
+    pub fn user_for<'a>(&'a self, quota: QuotaId, declared: &'a Declared) -> &'a str {
+        quotas::user_of(&self.workloads, Some(self.quotas[quota].rules()), Some(declared), None).unwrap_or_default()
+    }
+
+    /// The account that an application would have under an enforcing quota, if its driver were created now.
+    pub fn imagine(&self, quota: QuotaId, declared: &Declared, footprint: &Footprint) -> Account {
+        let user = self.user_for(quota, declared);
+        self.with_terms(quota, user, Some(declared), false, |terms| Account::imagined(footprint, terms, self.now))
+    }
+
+    /// Puts an application in line for as long as `look` runs.
+    pub fn with_imagined<T>(
+        &mut self,
+        quota: QuotaId,
+        (declared, footprint): (&Declared, &Footprint),
+        look: impl FnOnce(&Self, RequestId) -> T,
+    ) -> T {
+        let (user, account) = (self.user_for(quota, declared).into(), self.imagine(quota, declared, footprint));
+        let namespace = self.quotas[quota].key().namespace.clone();
+        let app = self.workloads.add_imaginary(namespace.clone());
+        let entry = Entry { user, share: Share::default(), account };
+        self.book(app, Some(Booked { quota: Some(quota), namespace, entry }));
+        let seen = look(self, RequestId { app, index: 0 });
+        self.workloads.mark_dirty(app);
+        self.book_changes();
+        seen
+    }
+}
