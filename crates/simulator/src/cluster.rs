@@ -41,6 +41,8 @@ pub struct Cluster {
     pub quotas: BTreeMap<QuotaKey, QuotaRules>,
     pub pools: BTreeMap<String, PoolRules>,
     pub faults: Faults,
+    /// Otherwise the ledger sees all that happens in one instant as one batch.
+    pub sees_each_pod_go: bool,
     pub rng: Rng,
     /// Called as each write lands.
     pub audit: Option<fn(&Cluster, Landed)>,
@@ -82,6 +84,7 @@ impl Cluster {
             quotas: BTreeMap::new(),
             pools: BTreeMap::new(),
             faults: Faults::default(),
+            sees_each_pod_go: false,
             rng: Rng::with_seed(0),
             audit: None,
             edited: 0,
@@ -234,7 +237,7 @@ impl Cluster {
                 self.carry_out(effect);
             }
             let has_landed = self.land_requests();
-            if !has_landed && self.ledger.next_deadline().is_none_or(|due| due > self.now) {
+            if !has_landed && self.next_event().is_none_or(|due| due > self.now) {
                 return;
             }
         }
@@ -274,7 +277,12 @@ impl Cluster {
         }
         for watch in 0..self.watches.len() {
             while let Some((_, change)) = self.watches[watch].pop_front_if(|(due, _)| *due <= self.now) {
+                // A job's pods go one by one, so a small request may take room that a larger one would have got.
+                let frees_room = matches!(change, Change::PodGone(..));
                 self.show(change);
+                if frees_room && self.sees_each_pod_go {
+                    return;
+                }
             }
         }
     }

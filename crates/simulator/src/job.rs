@@ -233,11 +233,11 @@ impl Job {
     }
 
     pub fn finish(&mut self) {
-        self.crash();
-        self.enter(Stage::Finished);
-        for executor in self.executors().map(|pod| pod.uid).collect::<Vec<_>>() {
+        for executor in self.executors().rev().map(|pod| pod.uid).collect::<Vec<_>>() {
             self.delete(executor);
         }
+        self.crash();
+        self.enter(Stage::Finished);
         self.shrank = self.now;
         if self.app.cleans_up {
             self.remove(uid(self.index, 0));

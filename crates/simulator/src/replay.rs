@@ -119,6 +119,7 @@ pub fn replay(levels: Vec<Level>, rows: &[Row], mut on_progress: impl FnMut(usiz
     rows.sort_by_key(|row| row.submitted);
     let began = rows.first().map_or(0, |row| row.submitted);
     let mut cluster = Cluster::at(began);
+    cluster.sees_each_pod_go = true;
     cluster.put_all(levels);
 
     let mut quotas = Vec::with_capacity(rows.len());

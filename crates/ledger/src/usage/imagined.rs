@@ -27,7 +27,7 @@ impl Usage {
         let (user, account) = (self.user_for(quota, declared).into(), self.imagine(quota, declared, footprint));
         let namespace = self.quotas[quota].key().namespace.clone();
         let app = self.workloads.add_imaginary(namespace.clone());
-        let entry = Entry { user, share: Share::default(), account };
+        let entry = Entry { user, lead: None, share: Share::default(), account };
         self.book(app, Some(Booked { quota: Some(quota), namespace, entry }));
         let seen = look(self, RequestId { app, index: 0 });
         self.workloads.mark_dirty(app);

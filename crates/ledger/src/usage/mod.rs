@@ -251,7 +251,8 @@ impl Usage {
             Some(quota) => Share::dominant(&account.load.committed, self.tree[self.quotas[quota].level()].ceiling()),
             None => Share::default(),
         };
-        Some(Booked { quota, namespace: app.namespace().clone(), entry: Entry { user, share, account } })
+        let lead = lead.map(|pod| (pod.shape().priority, pod.age));
+        Some(Booked { quota, namespace: app.namespace().clone(), entry: Entry { user, lead, share, account } })
     }
 
     fn with_terms(

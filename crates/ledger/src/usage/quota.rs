@@ -9,13 +9,15 @@ use super::account::Account;
 use super::line::{Line, Standing};
 use super::meter::Meter;
 use crate::model::{
-    AppId, HashMap, LevelId, Millis, Ordering, QueueState, QuotaKey, QuotaRules, RequestId, Share, UserTerms,
+    Age, AppId, HashMap, LevelId, Millis, Ordering, QueueState, QuotaKey, QuotaRules, RequestId, Share, UserTerms,
 };
 
 /// An application as it stands in the books.
 pub(crate) struct Entry {
     /// Empty if it is unknown.
     pub user: Arc<str>,
+    /// The priority and the age of its driver, or else of its first executor.
+    pub lead: Option<(i32, Age)>,
     /// Its dominant share of its quota's ceiling.
     pub share: Share,
     pub account: Account,

@@ -7,25 +7,25 @@ use sparkquota_e2e::{Cluster, Job, Player, eventually_within, objects, pause};
 
 const JOBS: usize = 30;
 
-/// Each with the second in which it is submitted. Together they ask for about twice the quota.
-fn random_jobs(seed: u64) -> Vec<(u64, Job)> {
-    let (mut rng, mut second) = (fastrand::Rng::with_seed(seed), 0);
+/// Each with when it is submitted. Together they ask for about seven times the quota.
+fn random_jobs(seed: u64) -> Vec<(Duration, Job)> {
+    let (mut rng, mut after) = (fastrand::Rng::with_seed(seed), Duration::ZERO);
     let mut jobs = Vec::new();
     for index in 0..JOBS {
         let job = Job::new("etl", format!("job-{index:02}")).by(["ann", "ann", "bob", "cy"][rng.usize(..4)]);
-        let job = job.executors(rng.usize(1..=3), rng.u32(1..=2)).lasting(rng.u32(8..25).into());
-        jobs.push((second, Job { shares_work: true, ..job }));
-        second += rng.u64(1..=3);
+        let job = job.executors(rng.usize(1..=3), rng.u32(1..=2)).lasting(20.0 + 40.0 * rng.f64());
+        jobs.push((after, Job { shares_work: true, ..job }));
+        after += Duration::from_millis(rng.u64(300..900));
     }
     jobs
 }
 
-fn simulated_waits(cluster: &Cluster, quota: &Value, jobs: &[(u64, Job)]) -> Vec<f64> {
+fn simulated_waits(cluster: &Cluster, quota: &Value, jobs: &[(Duration, Job)]) -> Vec<f64> {
     let mut table = "submitted,namespace,user,name,driver_cpu,executor_cpu,executors,seconds\n".to_owned();
-    for (second, job) in jobs {
-        let submitted = jiff::Timestamp::from_second(1_800_000_000 + *second as i64).unwrap();
+    for (after, job) in jobs {
+        let submitted = jiff::Timestamp::constant(1_800_000_000, 0) + *after;
         let Job { name, executor_cpu, executors, .. } = job;
-        let (user, seconds) = (job.user.as_ref().unwrap(), job.lasts.as_secs());
+        let (user, seconds) = (job.user.as_ref().unwrap(), job.lasts.as_secs_f64());
         table += &format!("{submitted},etl,{user},{name},1,{executor_cpu},{executors},{seconds}\n");
     }
     let files = [("quota.yaml", quota.to_string()), ("jobs.csv", table)].map(|(name, text)| {
@@ -46,17 +46,17 @@ pub async fn run(seed: u64) {
     cluster.quota("etl", spec).await;
 
     let (mut player, began) = (Player::new(&cluster), Instant::now());
-    for (second, job) in &jobs {
-        pause((*second as f64 - began.elapsed().as_secs_f64()).max(0.0)).await;
+    for (after, job) in &jobs {
+        pause(after.saturating_sub(began.elapsed()).as_secs_f64()).await;
         player.submit(job.clone());
     }
     let started = async || player.audit.borrow().started.len();
-    eventually_within(Duration::from_secs(600), "started jobs", JOBS, started).await;
+    eventually_within(Duration::from_secs(900), "started jobs", JOBS, started).await;
 
     println!("\n| Job | Simulated wait, s | Real wait, s | Within 10% or 2 s |\n|---|---|---|---|");
     let (mut agreeing, mut sums) = (0, [0.0; 2]);
-    for ((second, job), simulated) in jobs.iter().zip(simulated) {
-        let real = (player.audit.borrow().started_at[&job.name] - began).as_secs_f64() - *second as f64;
+    for ((after, job), simulated) in jobs.iter().zip(simulated) {
+        let real = (player.audit.borrow().started_at[&job.name] - began - *after).as_secs_f64();
         let agrees = (real - simulated).abs() <= (simulated / 10.0).max(2.0);
         println!("| {} | {simulated:.1} | {real:.1} | {} |", job.name, if agrees { "yes" } else { "no" });
         agreeing += usize::from(agrees);

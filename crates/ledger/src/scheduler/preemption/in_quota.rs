@@ -7,7 +7,7 @@ use sparkquota_footprint::Resources;
 use super::round::{Ground, Round, Short, per_round};
 use super::spare::{Reluctance, Victim};
 use crate::fit::{Candidate, Fit, Kept, Scope};
-use crate::model::{AppId, Lack, Millis, Ordering, Policy, Preemption, Share, WEIGHT_ONE};
+use crate::model::{Age, AppId, Lack, Millis, Ordering, Policy, Preemption, Share, WEIGHT_ONE};
 use crate::order::{self, UserLimits};
 
 /// How far down a line a round looks.
@@ -37,7 +37,8 @@ impl Terms {
 pub(super) fn serve<'a>(round: &mut Round<'a>, fit: &Fit<'a>, terms: Terms) -> Option<Millis> {
     let usage = fit.usage();
     let cap = per_round(fit.level().ceiling(), terms.preemption.max_per_round_percent);
-    let mut ground = WithinQuota { fit, terms, limits: UserLimits::of(fit), holders: Vec::new(), listed_at: None };
+    let (holders, foremost) = (Vec::new(), Vec::new());
+    let mut ground = WithinQuota { fit, terms, limits: UserLimits::of(fit), holders, foremost, listed_at: None };
     let mut first = None;
     for (id, _) in order::in_order(fit, fit.check_start(&Kept::default()).is_ok()).take(MOST_REQUESTS) {
         let candidate = Candidate::of(usage, id);
@@ -79,7 +80,9 @@ struct WithinQuota<'a, 'f> {
     terms: Terms,
     limits: Option<UserLimits<'a>>,
     /// The applications with spare executors, in the order in which they lose them.
-    holders: Vec<Party<'a>>,
+    holders: Vec<(Party<'a>, Age)>,
+    /// The first of each user and priority. Whoever has no right to its executors has none to those of the rest.
+    foremost: Vec<Party<'a>>,
     listed_at: Option<u64>,
 }
 
@@ -105,19 +108,32 @@ impl<'a> WithinQuota<'a, '_> {
     }
 
     fn list_holders(&mut self, round: &Round) {
-        if self.listed_at.replace(round.revision()) == Some(round.revision()) {
+        let listed_at = self.listed_at.replace(round.revision());
+        if listed_at == Some(round.revision()) {
             return;
         }
         let usage = self.fit.usage();
-        let pods = usage.workloads().pods();
-        let mut holders = Vec::new();
-        for app in self.fit.quota().apps_with_spare_executors() {
-            if let Some(lead) = usage.workloads()[app].lead(pods).map(|key| &pods[key]) {
-                holders.push((self.party(round, app, lead.shape().priority, &Resources::ZERO), lead.age));
+        let mut holders = std::mem::take(&mut self.holders);
+        if listed_at.is_none() {
+            for app in self.fit.quota().apps_with_spare_executors() {
+                if let Some((priority, age)) = usage.entry(app).lead {
+                    holders.push((self.party(round, app, priority, &Resources::ZERO), age));
+                }
+            }
+        } else {
+            // A user's holders are next to each other, and only those of a user whom the plan touches have changed.
+            for same_user in holders.chunk_by_mut(|a, b| a.0.user == b.0.user) {
+                if round.kept().room(Scope::User(self.fit.id(), same_user[0].0.user)).is_some() {
+                    for (holder, _) in same_user {
+                        *holder = self.party(round, holder.app, holder.priority, &Resources::ZERO);
+                    }
+                }
             }
         }
-        holders.sort_unstable_by_key(|(it, age)| (it.priority, Reverse((it.user_share, it.app_share, *age))));
-        self.holders = holders.into_iter().map(|(holder, _)| holder).collect();
+        holders.sort_by_key(|(it, age)| (it.priority, Reverse((it.user_share, it.app_share, *age))));
+        self.foremost = holders.iter().map(|(holder, _)| *holder).collect();
+        self.foremost.dedup_by(|later, first| later.priority == first.priority && later.user == first.user);
+        self.holders = holders;
     }
 
     /// The asker's right to an executor of the holder, judged by what both have now.
@@ -171,7 +187,7 @@ impl<'a> WithinQuota<'a, '_> {
     fn due(&mut self, round: &Round, candidate: Candidate) -> Option<Millis> {
         self.list_holders(round);
         let asker = self.party(round, candidate.app, candidate.request.priority, &Resources::ZERO);
-        let right = self.holders.iter().find_map(|holder| self.right(round, candidate, asker, *holder))?;
+        let right = self.foremost.iter().find_map(|holder| self.right(round, candidate, asker, *holder))?;
         Some(self.due_for(candidate, right))
     }
 
@@ -205,7 +221,7 @@ impl<'a> Ground<'a> for WithinQuota<'a, '_> {
         self.list_holders(round);
         let usage = self.fit.usage();
         let asker = self.party(round, candidate.app, candidate.request.priority, &Resources::ZERO);
-        for &holder in &self.holders {
+        for &(holder, _) in &self.holders {
             let would_help = !matches!(short.scope, Scope::User(_, user) if user != holder.user);
             let Some(right) = self.right(round, candidate, asker, holder).filter(|_| would_help) else { continue };
             if self.due_for(candidate, right) <= usage.now()
