@@ -76,13 +76,14 @@ fn start_of_first_in_the_way(fit: &Fit, candidate: Candidate, limit: &Limit) -> 
     let own_members: Vec<_> =
         members.map(|it| (usage.timeline(it, measure), measure.taken_by_guarantee(&usage.tree()[it]))).collect();
     let need = if measure == Measure::Floors { &candidate.request.floor_rise } else { limit.need };
-    let leaves_enough = |(started, taken): &(Millis, Resources)| {
-        let mut taken = taken.clone();
+    let leaves_enough = |(started, _): &(Millis, Resources)| {
+        let mut taken = timeline.at(*started).clone();
         for (timeline, guaranteed) in &own_members {
             taken -= &guaranteed.beyond(timeline.at(*started));
         }
         Limit { need, ..*limit }.lack_beside(&taken).is_none()
     };
-    let sums = timeline.sums();
-    sums.get(sums.partition_point(leaves_enough)).map(|(started, _)| *started)
+    // A start within one of those guarantees adds nothing to the level's own sums, so their starts are tried too.
+    let all_sums = own_members.iter().map(|(timeline, _)| timeline.sums()).chain([timeline.sums()]);
+    all_sums.filter_map(|sums| Some(sums.get(sums.partition_point(leaves_enough))?.0)).min()
 }

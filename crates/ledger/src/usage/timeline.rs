@@ -140,9 +140,11 @@ impl Usage {
             let member = &self.tree[id];
             let mut counted = measure.taken_by_guarantee(member);
             base += &counted;
-            let most = member.load_on_parent();
-            for (started, sum) in self.build_timeline(id, measure).sums() {
-                let rise = sum.min(measure.of(&most)).beyond(&counted);
+            let timeline = self.build_timeline(id, measure);
+            let only_guaranteed = timeline.at(Millis::MAX).beyond(measure.of(member.load()));
+            let most = measure.of(&member.load_on_parent()) + &only_guaranteed;
+            for (started, sum) in timeline.sums() {
+                let rise = sum.min(&most).beyond(&counted);
                 if !rise.is_zero() {
                     counted += &rise;
                     rises.push((*started, rise));

@@ -63,16 +63,13 @@ fn a_guarantee_does_not_let_a_teams_small_jobs_pass_its_large_one() {
 
 #[test]
 fn a_floor_that_others_guarantees_leave_just_enough_for_is_not_passed_by_its_own_teams() {
-    let levels = [
-        pool("p").cpu(15).policy(Policy::Guarantee),
-        member("etl", "p").guaranteed(5),
-        member("idle", "p").guaranteed(5),
-    ];
-    let mut cluster = Cluster::new();
-    cluster.put_all(levels);
-    cluster.submit(app("first").lasting(20));
-    cluster.submit(app("large").floor(10));
-    assert!(beside_small_jobs(&mut cluster, &app(""), |it| it.job("large").is_started()) <= 100);
+    for own in [5, 10] {
+        let mut cluster = Cluster::new().with(pool("p").cpu(15).policy(Policy::Guarantee));
+        cluster.put_all([member("etl", "p").guaranteed(own), member("idle", "p").guaranteed(5)]);
+        cluster.submit(app("first").lasting(20));
+        cluster.submit(app("large").floor(10));
+        assert!(beside_small_jobs(&mut cluster, &app(""), |it| it.job("large").is_started()) <= 100);
+    }
 }
 
 #[test]

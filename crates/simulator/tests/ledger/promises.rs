@@ -226,6 +226,14 @@ impl Truth<'_> {
             let unused = self.guarantee(&path[0]).beyond(&self.load(&path[0], &|job| self.at_most(job)));
             let mut shared = path[1..].iter().flat_map(|pool| self.sharing(pool).hard.iter());
             let is_within = shared.all(|(resource, _)| cost.get(resource) <= unused.get(resource));
+            // A guarantee gives no right to more drivers than the quota's own cap allows of it.
+            let (drivers, percent) = (self.load(&path[0], &driver_size), self.rules(job).max_driver_percent);
+            let with_own = (&drivers + &job.app.footprint.driver).times(100);
+            let past_cap = with_own.beyond(&self.guarantee(&path[0]).times(percent));
+            let mut limited = path[1..].iter().flat_map(|pool| self.sharing(pool).hard.iter());
+            if !job.is_started() && !drivers.is_zero() && limited.any(|(resource, _)| past_cap.get(resource) > 0) {
+                continue;
+            }
             let can_be_freed =
                 |pool: &Node| self.sharing(pool).hard.less(&self.after_evictions(pool, &path)).fits(&cost);
             let is_broken = match wait.reason {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use sparkquota_ledger::Millis;
-use sparkquota_simulator::describe::{Level, Work, app, member, pool, quota};
+use sparkquota_simulator::describe::{Level, Work, app, gpu, member, pool, quota};
 use sparkquota_simulator::{Cluster, Faults, Job};
 
 use crate::history::{History, one_in, pick};
@@ -181,6 +181,27 @@ fn a_tree_keeps_its_promises_through_any_history_and_evictions_stop() {
         history.churn();
         history.hold_steady();
         history.drain();
+    });
+}
+
+#[test]
+fn a_guarantee_is_restored_whatever_its_team_runs_already() {
+    for_each_seed(600, |mut rng| {
+        let pools = pick(&mut rng, [1, 1, 2]);
+        let mut history = History::new(rng, pools);
+        for quota in history.quotas.clone() {
+            let mut running = history.plain_app(&quota).executors(history.rng.u32(1..3));
+            running.footprint.executor.set(&gpu(), history.features.gpus.into());
+            history.cluster.submit(running);
+        }
+        let borrower = history.random_quota();
+        let borrower = history.plain_app(&borrower).executors(30);
+        history.cluster.submit(borrower);
+        for quota in history.quotas.clone() {
+            let late = history.plain_app(&quota);
+            history.cluster.submit(late);
+        }
+        history.hold_steady();
     });
 }
 

@@ -136,7 +136,7 @@ fn tree(quotas: usize) -> [f64; 5] {
     for app in 0..20 {
         let (uid, pod) = bench.pod(quotas, usize::MAX / 2 + app, Role::Executor, false);
         for change in [pod, Change::PodGone(PodSet::Spark, uid)] {
-            bench.now += 250;
+            bench.now += 1000;
             bench.ledger.apply(change, bench.now);
             let share = |bench: &Bench| {
                 bench.ledger.quota_report(&QuotaKey::new(&namespace(quotas), "main"), None).unwrap().level.fair_share
