@@ -9,6 +9,8 @@ use sparkquota_simulator::replay::replay;
 
 use crate::figure;
 
+type Setting = fn(Level) -> Level;
+
 /// Each argument is `FILE=CORES`: a log of one namespace, and the size of its quota.
 pub fn run(logs: &[String]) {
     assert!(!logs.is_empty(), "name each log with the size of its quota, as in nasa.csv=128");
@@ -17,7 +19,7 @@ pub fn run(logs: &[String]) {
     for log in logs {
         let (path, cores) = log.rsplit_once('=').expect("FILE=CORES");
         let text = std::fs::read_to_string(path).unwrap_or_else(|error| panic!("{path}: {error}"));
-        let settings: [(&str, fn(Level) -> Level); 5] = [
+        let settings: [(&str, Setting); 5] = [
             ("The defaults", |quota| quota),
             ("`preemption: {policy: FairShare}`", |quota| quota.policy(Policy::FairShare)),
             ("`ordering: FIFO`", Level::fifo),

@@ -40,7 +40,7 @@ impl Trial {
         let review = |group: &str, object: Value| {
             let kind = json!({"group": group, "kind": object["kind"]});
             let user = json!({"username": "spark"});
-            json!({"request": {"uid": "1", "operation": "CREATE", "kind": kind, "userInfo": user, "object": object}})
+            json!({"request": {"uid": "1", "namespace": "probed", "kind": kind, "userInfo": user, "object": object}})
         };
         let pod = review("", objects::executor("probed", "probe", 1, 1));
         let too_large = review("sparkoperator.k8s.io", application("probed", "probe", 1, 1));
