@@ -126,7 +126,11 @@ fn tree(quotas: usize) -> [f64; 5] {
                 bench.ledger.apply(pod, 0);
             }
         }
-        assert_eq!(bench.step(None), []);
+        // Solving the shares of a large tree is put off for a moment after its links have changed.
+        for _ in 0..2 {
+            assert_eq!(bench.step(None), []);
+            bench.now += 1000;
+        }
     });
     let grown = memory() - before;
     let changes = bench.turnover(running);
