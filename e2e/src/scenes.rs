@@ -67,8 +67,14 @@ impl<F: Fn(&str, &str)> Scenes<'_, F> {
         self.apply("enforce");
         cluster.await_gate("etl").await;
         cluster.expect(&quota, json!({"Enforcing": "True Gated"})).await;
-        for name in ["orders", "clicks", "billing", "search"] {
-            self.player.submit(Job::new("etl", name).executors(1, 3).lasting(6.0));
+        let job = |name| Job::new("etl", name).executors(1, 3).lasting(6.0);
+        // A driver whose ConfigMap is not there yet can be passed by the next.
+        for name in ["orders", "clicks"] {
+            self.player.submit(job(name));
+            eventually("it runs", true, async || self.player.runs("etl", name)).await;
+        }
+        for name in ["billing", "search"] {
+            self.player.submit(job(name));
             pause(0.1).await;
         }
         cluster.expect(&quota, json!({"apps": {"running": 2, "waiting": 2}, "used": {"cpu": "8"}})).await;
