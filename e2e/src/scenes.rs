@@ -68,12 +68,7 @@ impl<F: Fn(&str, &str)> Scenes<'_, F> {
         cluster.await_gate("etl").await;
         cluster.expect(&quota, json!({"Enforcing": "True Gated"})).await;
         let job = |name| Job::new("etl", name).executors(1, 3).lasting(6.0);
-        // A driver whose ConfigMap is not there yet can be passed by the next.
-        for name in ["orders", "clicks"] {
-            self.player.submit(job(name));
-            eventually("it runs", true, async || self.player.runs("etl", name)).await;
-        }
-        for name in ["billing", "search"] {
+        for name in ["orders", "clicks", "billing", "search"] {
             self.player.submit(job(name));
             pause(0.1).await;
         }

@@ -66,7 +66,7 @@ fn pod(bytes: Bytes) -> Option<()> {
     assert!(facts.shape.size.pods == 1 && is_sound(&facts.shape.size));
     let rules = sparkquota_ledger::QuotaRules { enforce: true, count_other_pods: true, ..Default::default() };
     let key = QuotaKey::new(&facts.namespace, "main");
-    play(&key, [Change::Quota(key.clone(), Some(Box::new(rules))), Change::Pod(Box::new(facts))]);
+    play(&key, [Change::Quota(key.clone(), Some(rules.into())), Change::Pod(Box::new(facts))]);
     Some(())
 }
 
@@ -126,8 +126,7 @@ fn objects(text: &str) -> Option<()> {
     let (pool, quota, app) = (objects.next()??, objects.next()??, objects.next()??);
     let key = QuotaKey::new(&app.metadata.namespace, "main");
     let (pool, quota) = (PoolObject::of(&pool), QuotaObject::of(&quota));
-    let mut changes =
-        vec![Change::Pool("all".into(), Some(pool.rules)), Change::Quota(key.clone(), Some(quota.rules.into()))];
+    let mut changes = vec![Change::Pool("all".into(), Some(pool.rules)), Change::Quota(key.clone(), Some(quota.rules))];
     changes.extend(KINDS.map(|kind| Change::Declared(kind.reduce(&app).into())));
 
     let declared = kubeflow::APPLICATION.reduce(&app);

@@ -1,14 +1,35 @@
 //! A pod, reduced to what the ledger needs of it.
 
+use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use crate::launcher::{self, AppName, submit::SettingsSource};
 use crate::pod::{Entry, Pod, text};
 use crate::{BadValue, Labels, Resources, excerpt, marks};
 
 /// An object's UID, which the API server always makes as a UUID.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Uid(pub [u8; 16]);
+
+// It is the key of every pod, and one number is much quicker to hash and compare than 16 bytes.
+impl Hash for Uid {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u128(u128::from_be_bytes(self.0));
+    }
+}
+
+impl Ord for Uid {
+    fn cmp(&self, other: &Self) -> Ordering {
+        u128::from_be_bytes(self.0).cmp(&u128::from_be_bytes(other.0))
+    }
+}
+
+impl PartialOrd for Uid {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 impl Uid {
     pub fn parse(text: &str) -> Option<Self> {

@@ -38,7 +38,7 @@ pub fn add_neighbours(view: &View) {
             shape: Shape { size, ..Shape::default() },
         };
         let rules = QuotaRules { sharing, enforce: true, count_other_pods: true, ..QuotaRules::default() };
-        ledger.apply(Change::Quota(key, Some(Box::new(rules))), view.now);
+        ledger.apply(Change::Quota(key, Some(rules.into())), view.now);
         ledger.apply(Change::Pod(Box::new(pod)), view.now);
     }
     // What was spent, and who has a claim, is known only from statuses too.

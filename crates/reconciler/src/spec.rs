@@ -1,5 +1,7 @@
 //! Turns a SparkQuota or a SparkQuotaPool into the ledger's rules. What is wrong is named; the rest still applies.
 
+use std::sync::Arc;
+
 use jiff::tz::TimeZone;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use sparkquota_crd as crd;
@@ -15,7 +17,8 @@ use crate::status::Record;
 
 #[derive(Clone, Debug)]
 pub struct QuotaObject {
-    pub rules: QuotaRules,
+    /// Shared with the ledger.
+    pub rules: Arc<QuotaRules>,
     pub warn_at_percent: u32,
     pub problems: Vec<BadValue>,
     pub record: Record,
@@ -89,7 +92,12 @@ impl QuotaObject {
                 allowance: amounts::read("spec.budget.hours", &budget.hours, HOUR, problems),
             },
         };
-        Self { rules, warn_at_percent: count(spec.warn_at_percent), problems: found, record: Record::of(object) }
+        Self {
+            rules: Arc::new(rules),
+            warn_at_percent: count(spec.warn_at_percent),
+            problems: found,
+            record: Record::of(object),
+        }
     }
 }
 

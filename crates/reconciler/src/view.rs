@@ -202,7 +202,7 @@ impl View {
                 self.loading.insert(Source::Pools);
             }
             self.wanted.extend(quota.rules.count_other_pods.then_some(Source::Pods(PodSet::Other)));
-            ledger.apply(Change::Quota(key.clone(), Some(Box::new(quota.rules.clone()))), self.now);
+            ledger.apply(Change::Quota(key.clone(), Some(quota.rules.clone())), self.now);
             self.quotas.insert(key.clone(), quota);
         }
         self.remarked.insert(key.namespace.to_string());

@@ -117,7 +117,7 @@ impl Cluster {
             let change = match level {
                 Level::Quota(key, rules) => {
                     self.quotas.insert(key.clone(), rules.clone());
-                    Change::Quota(key, Some(Box::new(rules)))
+                    Change::Quota(key, Some(rules.into()))
                 }
                 Level::Pool(name, rules) => {
                     self.pools.insert(name.clone(), rules.clone());
@@ -385,7 +385,7 @@ impl Cluster {
 
     /// A new ledger that has listed the cluster's objects, in any order.
     pub fn listed(&mut self) -> Ledger {
-        let quotas = self.quotas.iter().map(|(key, rules)| Change::Quota(key.clone(), Some(Box::new(rules.clone()))));
+        let quotas = self.quotas.iter().map(|(key, rules)| Change::Quota(key.clone(), Some(rules.clone().into())));
         let pools = self.pools.iter().map(|(name, rules)| Change::Pool(name.clone(), Some(rules.clone())));
         let pods = self.jobs.iter().flat_map(Job::pods).map(|pod| Change::Pod(Box::new(pod.clone())));
         let mut objects: Vec<_> = quotas.chain(pools).chain(pods).collect();

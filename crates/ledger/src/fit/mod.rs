@@ -29,7 +29,7 @@ pub(crate) struct Candidate<'a> {
 impl<'a> Candidate<'a> {
     pub fn of(usage: &'a Usage, id: RequestId) -> Self {
         let entry = usage.entry(id.app);
-        let (request, has) = (&entry.account.requests[id.index], &entry.account.load.committed);
+        let (request, has) = (&entry.account.requests[id.index], entry.account.held_against_limits());
         Self { request, app: id.app, user: &entry.user, has }
     }
 
@@ -126,6 +126,11 @@ impl<'a> Fit<'a> {
         if let Some(hold) = &candidate.request.hold {
             return Err(Obstacle::Held(hold));
         }
+        self.check_limits(candidate, kept)
+    }
+
+    /// As if nothing held the request itself.
+    pub fn check_limits(&self, candidate: Candidate<'a>, kept: &Kept) -> Result<(), Obstacle<'a>> {
         if candidate.is_start() {
             self.check_start(kept)?;
             self.check_users_places(candidate, kept)?;

@@ -18,7 +18,7 @@ pub enum Change {
     Declared(Box<Declared>),
     DeclaredGone(String, AppName),
     /// `None` removes it.
-    Quota(QuotaKey, Option<Box<QuotaRules>>),
+    Quota(QuotaKey, Option<Arc<QuotaRules>>),
     Pool(String, Option<PoolRules>),
     /// Every [`Lookup`] must get one.
     Answer(RunRef, Answer),

@@ -6,8 +6,11 @@ use sparkquota_footprint::Resource;
 
 use super::in_quota::{claimants, entitled, in_order};
 use crate::fit::{Candidate, Fit, Kept, Obstacle, Patience, Scope, keeps_room_until};
-use crate::model::{Ground, Hold, Lack, LevelId, Millis, Precedence, RequestId, earliest};
+use crate::model::{Ground, Hold, Lack, LevelId, MAX_CLAIMS, Millis, Precedence, RequestId, earliest};
 use crate::usage::Usage;
+
+/// spark-submit creates the ConfigMap up to 1.3 s after the driver, whose creation time is rounded down to a second.
+const SIZED_WITHIN: Millis = 3000;
 
 #[derive(Default)]
 pub(crate) struct Decision {
@@ -56,14 +59,25 @@ struct Walk<'a, 'f> {
     claimants: Vec<RequestId>,
     /// What those lack. Only the first in line for a resource keeps room; more would only leave other resources idle.
     claimed: Vec<(Scope<'a>, Resource)>,
+    /// The starts for which room is kept until their size is known.
+    being_sized: Vec<RequestId>,
     lapse: Option<Millis>,
     has_held_back: bool,
 }
 
 impl<'a, 'f> Walk<'a, 'f> {
     fn new(usage: &'a Usage, target: Option<(&'f Fit<'a>, RequestId)>) -> Self {
-        let (claimants, claimed) = (Vec::new(), Vec::new());
-        Self { usage, target, kept: Kept::default(), claimants, claimed, lapse: None, has_held_back: false }
+        let (claimants, claimed, being_sized) = (Vec::new(), Vec::new(), Vec::new());
+        Self {
+            usage,
+            target,
+            kept: Kept::default(),
+            claimants,
+            claimed,
+            being_sized,
+            lapse: None,
+            has_held_back: false,
+        }
     }
 
     /// The order of precedence. docs/scheduling.md has the same as a table.
@@ -215,12 +229,31 @@ impl<'a, 'f> Walk<'a, 'f> {
             Err(Obstacle::Held(Hold::Unread)) if is_deciding && !self.usage.is_new(candidate.request.since()) => {
                 ControlFlow::Break(Stop::Here)
             }
+            Err(Obstacle::Held(Hold::Unread | Hold::Sizing)) => {
+                self.keep_while_sized(fit, id);
+                ControlFlow::Continue(None)
+            }
             Err(obstacle) => {
                 if !self.has_held_back && !self.kept.is_empty() {
                     self.has_held_back = fit.check(candidate, &Kept::default()).is_ok();
                 }
                 ControlFlow::Continue(Some(obstacle))
             }
+        }
+    }
+
+    /// spark-submit creates a driver a moment before its settings. One that comes next must not take the last room.
+    fn keep_while_sized(&mut self, fit: &Fit<'a>, id: RequestId) {
+        let candidate = Candidate::of(self.usage, id);
+        let until = candidate.request.since() + SIZED_WITHIN;
+        if self.usage.now() < until
+            && self.being_sized.len() < MAX_CLAIMS
+            && !self.being_sized.contains(&id)
+            && fit.check_limits(candidate, &self.kept).is_ok()
+        {
+            fit.keep(candidate, None, &mut self.kept);
+            self.being_sized.push(id);
+            self.lapse = earliest(self.lapse, Some(until));
         }
     }
 

@@ -141,7 +141,7 @@ fn headroom(usage: &Usage, apps: &[AppId], available: &Limits) -> Option<Amount>
 /// The running pods that were created after `gated_since` and never queued.
 fn bypassed(usage: &Usage, apps: &[AppId], gated_since: Millis) -> (usize, Option<String>) {
     let pods = usage.workloads().pods();
-    let unqueued = apps.iter().filter(|id| !usage.entry(**id).account.load.unqueued.is_zero());
+    let unqueued = apps.iter().filter(|id| !usage.entry(**id).account.load().unqueued.is_zero());
     let all = unqueued.flat_map(|id| usage.workloads()[*id].pods()).map(|key| &pods[key]);
     let names: Vec<_> =
         all.filter(|pod| pod.has_bypassed() && pod.age.created_at() > gated_since).map(|pod| pod.name()).collect();
@@ -151,7 +151,7 @@ fn bypassed(usage: &Usage, apps: &[AppId], gated_since: Millis) -> (usize, Optio
 fn largest(usage: &Usage, apps: &[AppId]) -> Vec<AppReport> {
     let by_size = |id: &AppId| {
         let entry = usage.entry(*id);
-        let committed = &entry.account.load.committed;
+        let committed = entry.account.totals.committed();
         (Reverse((entry.share, committed.cpu, committed.memory)), usage.workloads()[*id].name(), *id)
     };
     let mut ranked: Vec<_> = apps.iter().map(by_size).collect();
@@ -170,7 +170,7 @@ pub(crate) fn quota_report(usage: &Usage, id: QuotaId, gated_since: Option<Milli
     for id in quota.apps() {
         let (app, account) = (&usage.workloads()[id], &usage.entry(id).account);
         problems.extend(unsizable(usage, app).map(|problem| (&app.name().id, problem)));
-        if !account.load.committed.is_zero() && !app.is_other_pods() {
+        if !account.totals.committed().is_zero() && !app.is_other_pods() {
             holders.push(id);
         }
     }

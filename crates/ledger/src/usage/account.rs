@@ -1,5 +1,7 @@
 //! Splits an application's demand into used, reserved and waiting, and says what it asks for next.
 
+use std::borrow::Cow;
+
 use sparkquota_footprint::launcher::Stage;
 use sparkquota_footprint::{Amount, ExecutorCount, Footprint, Limits, Resources};
 
@@ -13,9 +15,8 @@ const MAX_REQUESTS: usize = 16;
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Account {
     pub totals: Totals,
-    pub load: Load,
-    /// By how much `used + reserved` falls once its terminating pods are gone.
-    pub leaving: Resources,
+    /// `None` under `Observe`, where it follows from the totals. Most applications are only observed, and it is large.
+    enforced: Option<Box<Enforced>>,
     /// The most urgent first.
     pub requests: Vec<Request>,
     /// The run whose lookup is due first, and when.
@@ -26,6 +27,12 @@ pub(crate) struct Account {
     pub has_spare_executors: bool,
     /// It is that of a namespace's pods that are not Spark's.
     pub is_other_pods: bool,
+}
+
+#[derive(Debug, Default, PartialEq)]
+struct Enforced {
+    load: Load,
+    leaving: Resources,
 }
 
 /// What an enforcing quota means for one of its applications.
@@ -81,6 +88,24 @@ fn declared_size(app: &App) -> Resources {
 }
 
 impl Account {
+    pub fn load(&self) -> Cow<'_, Load> {
+        if let Some(enforced) = &self.enforced {
+            return Cow::Borrowed(&enforced.load);
+        }
+        let all = self.totals.committed();
+        Cow::Owned(Load { committed: all.clone(), unqueued: all.clone(), floors: all, ..Load::default() })
+    }
+
+    /// Its `used + reserved`, as its requests are checked against. Under `Observe` it has no requests, and this is 0.
+    pub fn held_against_limits(&self) -> &Resources {
+        self.enforced.as_ref().map_or(const { &Resources::ZERO }, |enforced| &enforced.load.committed)
+    }
+
+    /// By how much `used + reserved` falls once its terminating pods are gone.
+    pub fn leaving(&self) -> &Resources {
+        self.enforced.as_ref().map_or(const { &Resources::ZERO }, |enforced| &enforced.leaving)
+    }
+
     /// Under `Observe`, or under no quota: nothing waits, and its floor is its declared size.
     pub(super) fn observed(app: &App, pods: &Pods, is_refused: bool) -> Self {
         let mut account = Self { is_other_pods: app.is_other_pods(), ..Self::default() };
@@ -110,16 +135,15 @@ impl Account {
         account.is_stranded &= !is_refused;
         totals.reserved = declared_size(app).beyond(&totals.used);
         totals.running_apps = i64::from((is_live || account.is_stranded) && !app.is_other_pods());
-        account.load.committed = totals.committed();
-        account.load.unqueued = totals.committed();
-        account.load.floors = totals.committed();
         account
     }
 
     pub(super) fn enforced(app: &App, pods: &Pods, terms: &Terms) -> Self {
-        let mut assessment = Assessment { app, pods, terms, servers: Resources::ZERO, account: Self::default() };
+        let mut assessment = Assessment::new(app, pods, terms);
         assessment.assess();
-        assessment.account
+        let Assessment { mut account, load, leaving, .. } = assessment;
+        account.enforced = Some(Box::new(Enforced { load, leaving }));
+        account
     }
 
     /// That of an application whose driver would be created now.
@@ -132,7 +156,7 @@ impl Account {
         let load = Load { active_apps: request.is_in_line().into(), ..Load::default() };
         Self {
             totals: Totals { waiting_apps: 1, ..Totals::default() },
-            load,
+            enforced: Some(Box::new(Enforced { load, leaving: Resources::ZERO })),
             requests: vec![request],
             ..Self::default()
         }
@@ -169,21 +193,34 @@ struct Assessment<'a> {
     /// A Connect server is never held. It is part of the floor of the executors that it starts.
     servers: Resources,
     account: Account,
+    load: Load,
+    leaving: Resources,
 }
 
 impl<'a> Assessment<'a> {
+    fn new(app: &'a App, pods: &'a Pods, terms: &'a Terms<'a>) -> Self {
+        let (account, load) = (Account::default(), Load::default());
+        Self { app, pods, terms, servers: Resources::ZERO, account, load, leaving: Resources::ZERO }
+    }
+
+    fn ask(&mut self, request: Request) {
+        // Most applications have one, and a vector would make room for four.
+        self.account.requests.reserve_exact(1);
+        self.account.requests.push(request);
+    }
+
     fn assess(&mut self) {
         let app = self.app;
         self.servers = sum(app.runs().iter().flat_map(|run| run.groups(GroupKind::Service)));
         self.account.totals.used = self.servers.clone();
-        self.account.load.floors = self.servers.clone();
+        self.load.floors = self.servers.clone();
         let mut has_client = false;
         for run in app.runs() {
             self.assess_run(run);
             has_client |= run.driver().is_none() && run.count(GroupKind::Running) > 0;
         }
 
-        let Account { totals, load, requests, .. } = &mut self.account;
+        let (Account { totals, requests, .. }, load) = (&mut self.account, &mut self.load);
         totals.running_apps = totals.running_apps.max(has_client.into());
         load.committed = totals.committed();
         load.running_apps = totals.running_apps;
@@ -234,18 +271,18 @@ impl<'a> Assessment<'a> {
             sizes.used += size;
             self.account.totals.drivers += size;
             self.account.totals.running_apps += 1;
-            self.account.load.unqueued_apps += i64::from(driver.stamp.is_none());
+            self.load.unqueued_apps += i64::from(driver.stamp.is_none());
             if stamped_floor(run, self.pods).is_none_or(|floor| floor.pods > 1) {
-                self.account.load.drivers += size;
+                self.load.drivers += size;
             }
             if driver.state == State::Released {
                 sizes.staying += size;
                 sizes.base += size;
-                self.account.load.floors += size;
+                self.load.floors += size;
             }
         }
         self.account.totals.used += &sizes.used;
-        self.account.load.unqueued += run.unqueued();
+        self.load.unqueued += run.unqueued();
         if run.driver().is_none() {
             sizes.used += &self.servers;
             sizes.staying += &self.servers;
@@ -262,7 +299,7 @@ impl<'a> Assessment<'a> {
             RunState::Idle => {}
         }
         if sizes.used != sizes.staying {
-            self.account.leaving += &sizes.used.beyond(&sizes.staying.max(&floor));
+            self.leaving += &sizes.used.beyond(&sizes.staying.max(&floor));
         }
     }
 
@@ -296,7 +333,7 @@ impl<'a> Assessment<'a> {
         } else if lookup_hold.is_some() {
             request.hold = lookup_hold;
         }
-        self.account.requests.push(request);
+        self.ask(request);
     }
 
     fn held_size(&self, run: &Run) -> Resources {
@@ -375,11 +412,11 @@ impl<'a> Assessment<'a> {
         let is_given_up = (is_stalled && asks) || (missing > 0 && run.has_withdrawn_a_profile());
         let in_force = if is_given_up { floor.min(&sizes.staying) } else { floor.clone() };
         let (committed, pinned) = (sizes.used.max(&in_force), essential.max(&in_force));
-        self.account.load.floors += &(&pinned - &sizes.base);
+        self.load.floors += &(&pinned - &sizes.base);
         self.account.totals.reserved += &(&committed - &sizes.used);
         if is_stalled {
-            self.account.load.stalled_apps += 1;
-            self.account.load.stalled_drivers += &sizes.base;
+            self.load.stalled_apps += 1;
+            self.load.stalled_drivers += &sizes.base;
         }
         if !may_ask {
             return;
@@ -408,7 +445,7 @@ impl<'a> Assessment<'a> {
                 let ceiling = if is_first { self.terms.floor_ceiling } else { self.terms.ceiling };
                 self.check_owner(run, pod).or_else(|| too_large(size, &sizes.base, ceiling))
             };
-            self.account.requests.push(Request {
+            self.ask(Request {
                 kind,
                 pod: key,
                 pod_age,

@@ -14,7 +14,7 @@ impl Usage {
                 let same = |it: &Booked| (it.quota, &it.entry.account) == (Some(id), &booked.entry.account);
                 assert!(fresh.as_ref().is_some_and(same), "an account of {} is out of date", quota.key());
                 totals.add(&booked.entry.account.totals);
-                load.add(&booked.entry.account.load);
+                load.add(&booked.entry.account.load());
                 requests.extend((0..booked.entry.account.requests.len()).map(|index| RequestId { app, index }));
             }
             let level = &self.tree[quota.level()];

@@ -137,6 +137,7 @@ impl Line {
         let lanes = self.lanes.entry(owner.clone()).or_default();
         let (kind, priority) = (request.kind, request.priority);
         let at = lanes.iter().position(|lane| (lane.kind, lane.priority) == (kind, priority)).unwrap_or_else(|| {
+            lanes.reserve_exact(1);
             lanes.push(Lane { kind, priority, requests: BTreeMap::new(), position: None });
             lanes.len() - 1
         });

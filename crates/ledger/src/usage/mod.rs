@@ -10,6 +10,7 @@ mod account;
 mod agenda;
 mod check;
 mod imagined;
+mod leading;
 mod line;
 mod meter;
 mod quota;
@@ -25,7 +26,7 @@ use std::sync::Arc;
 
 use slotmap::SecondaryMap;
 use sparkquota_footprint::launcher::Declared;
-use sparkquota_footprint::{Limits, Stamp, Uid};
+use sparkquota_footprint::{Limits, Uid};
 
 use account::Terms;
 pub(crate) use account::{Account, stamped_floor};
@@ -44,8 +45,8 @@ pub(crate) use workloads::{App, GroupKind, State, Workloads};
 
 use crate::deadlines::Deadlines;
 use crate::model::{
-    AppId, Change, HashMap, LevelId, Load, Lookup, Millis, PodKey, Precedence, QueueState, QuotaId, QuotaKey,
-    QuotaRules, Request, RequestId, Share, Totals, earliest,
+    AppId, Change, HashMap, LevelId, Lookup, Millis, PodKey, Precedence, QueueState, QuotaId, QuotaKey, QuotaRules,
+    Request, RequestId, Share, Totals, earliest,
 };
 
 /// A watch that is not interrupted shows a new pod within this time.
@@ -158,7 +159,7 @@ impl Usage {
             Change::Relisted(set) => self.workloads.end_list(set, now),
             Change::Declared(declared) => self.workloads.put_declared(declared),
             Change::DeclaredGone(namespace, app) => self.workloads.remove_declared(&namespace, &app),
-            Change::Quota(key, rules) => self.put_quota(key, rules.map(|rules| *rules)),
+            Change::Quota(key, rules) => self.put_quota(key, rules),
             Change::Pool(name, rules) => self.tree.put_pool(name, rules),
             Change::Answer(run, answer) => {
                 if let Some(app) = self.workloads.find(&run.namespace, &run.app) {
@@ -248,7 +249,9 @@ impl Usage {
             _ => user.into(),
         };
         let share = match quota {
-            Some(quota) => Share::dominant(&account.load.committed, self.tree[self.quotas[quota].level()].ceiling()),
+            Some(quota) => {
+                Share::dominant(&account.totals.committed(), self.tree[self.quotas[quota].level()].ceiling())
+            }
             None => Share::default(),
         };
         let lead = lead.map(|pod| (pod.shape().priority, pod.age));
@@ -308,12 +311,9 @@ impl Usage {
             }
             return;
         };
-        fn sums(entry: &Entry) -> (&Totals, &Load) {
-            (&entry.account.totals, &entry.account.load)
-        }
         self.advance_meter(id);
         let level = self.quotas[id].level();
-        self.tree.book(level, old.map(sums), new.map(sums));
+        self.tree.book(level, old.map(|old| &old.account), new.map(|new| &new.account));
         self.quotas[id].book(app, old, new, self.tree[level].ceiling());
         if !self.quotas[id].rules().budget.allowance.is_empty() {
             self.schedule_meter(id);
@@ -341,9 +341,9 @@ impl Usage {
         self.meters_due.set(id, Some(next.max(self.now + 1)));
     }
 
-    fn put_quota(&mut self, key: QuotaKey, rules: Option<QuotaRules>) {
+    fn put_quota(&mut self, key: QuotaKey, rules: Option<Arc<QuotaRules>>) {
         let known = self.quotas.find(&key);
-        if known.map(|id| self.quotas[id].rules()) == rules.as_ref() {
+        if known.map(|id| self.quotas[id].rules()) == rules.as_deref() {
             return;
         }
         for app in self.workloads.in_namespace(&key.namespace).collect::<Vec<_>>() {
@@ -427,64 +427,6 @@ impl Usage {
 
     pub fn take_changed(&mut self) -> BTreeSet<QuotaId> {
         std::mem::take(&mut self.changed)
-    }
-
-    pub fn pop_dirty_root(&mut self) -> Option<LevelId> {
-        loop {
-            let level = self.dirty_levels.pop_first()?;
-            if self.tree.get(level).is_some() {
-                return Some(self.tree.root(level));
-            }
-        }
-    }
-
-    pub fn pop_dirty_request(&mut self) -> Option<AppId> {
-        self.dirty_requests.pop_first()
-    }
-
-    /// So that a new scheduler looks at everything.
-    pub fn mark_all_dirty(&mut self) {
-        for (_, quota) in self.quotas.iter() {
-            self.dirty_levels.insert(quota.level());
-            self.dirty_requests.extend(quota.line().into_iter().flat_map(Line::all).map(|id| id.app));
-        }
-    }
-
-    pub fn first_stranded(&self) -> Option<AppId> {
-        self.stranded.first().copied()
-    }
-
-    /// These three are a leader's writes that the watch has not shown yet. [`Usage::book_changes`] must follow.
-    pub fn assume_released(&mut self, pod: PodKey, stamp: Option<Stamp>) {
-        self.workloads.assume_released(pod, stamp, self.now);
-    }
-
-    pub fn assume_evicted(&mut self, pod: PodKey) {
-        self.workloads.assume_evicted(pod);
-    }
-
-    pub fn forget_assumption(&mut self, pod: Uid) {
-        self.workloads.forget_assumption(pod);
-    }
-
-    pub fn set_refused(&mut self, app: AppId, is_refused: bool) {
-        set_membership(&mut self.refused, app, is_refused);
-        self.workloads.mark_dirty(app);
-    }
-
-    /// Drops all that only a leader knows.
-    pub fn forget_leadership(&mut self) {
-        let assumed = self.workloads.pods().iter().filter(|(_, pod)| pod.assumed).map(|(key, _)| key.uid);
-        for pod in assumed.collect::<Vec<_>>() {
-            self.forget_assumption(pod);
-        }
-        for app in self.refused.clone() {
-            self.set_refused(app, false);
-        }
-        self.book_changes();
-        for quota in self.quotas.iter().map(|(id, _)| id).collect::<Vec<_>>() {
-            self.set_queue_state(quota, QueueState::default());
-        }
     }
 }
 

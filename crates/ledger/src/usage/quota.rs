@@ -42,7 +42,7 @@ pub(crate) struct User {
 
 pub(crate) struct Quota {
     key: QuotaKey,
-    rules: QuotaRules,
+    rules: Arc<QuotaRules>,
     level: LevelId,
     apps: BTreeSet<AppId>,
     /// Those with an executor that could be evicted.
@@ -57,7 +57,7 @@ pub(crate) struct Quota {
 }
 
 impl Quota {
-    pub(super) fn new(key: QuotaKey, rules: QuotaRules, level: LevelId, now: Millis) -> Self {
+    pub(super) fn new(key: QuotaKey, rules: Arc<QuotaRules>, level: LevelId, now: Millis) -> Self {
         Self {
             meter: Meter::new(now, &rules.budget.calendar),
             key,
@@ -122,7 +122,7 @@ impl Quota {
     }
 
     /// No application may be charged to it.
-    pub(super) fn set_rules(&mut self, rules: QuotaRules, level: LevelId) {
+    pub(super) fn set_rules(&mut self, rules: Arc<QuotaRules>, level: LevelId) {
         debug_assert!(self.apps.is_empty());
         self.meter.change_calendar(&rules.budget.calendar);
         self.rules = rules;
@@ -158,7 +158,7 @@ impl Quota {
             return;
         }
         update(&mut self.with_spare_executors, |account| account.has_spare_executors);
-        update(&mut self.with_leaving_pods, |account| !account.leaving.is_zero());
+        update(&mut self.with_leaving_pods, |account| !account.leaving().is_zero());
         if let Some(old) = old {
             self.subtract(app, old);
             if new.is_none_or(|new| new.user != old.user) {
@@ -186,7 +186,7 @@ impl Quota {
             let (committed, waiting) = (Resources::ZERO, Resources::ZERO);
             Box::new(User { terms, committed, waiting, running_apps: 0, standing: Standing::default(), apps: 0 })
         });
-        let Account { totals, load, requests, .. } = &entry.account;
+        let (Account { totals, requests, .. }, load) = (&entry.account, entry.account.load());
         user.apps += 1;
         user.committed += &load.committed;
         user.running_apps += load.running_apps;
@@ -206,7 +206,7 @@ impl Quota {
     }
 
     fn subtract(&mut self, app: AppId, entry: &Entry) {
-        let Account { totals, load, requests, .. } = &entry.account;
+        let (Account { totals, requests, .. }, load) = (&entry.account, entry.account.load());
         if let Some(user) = self.users.get_mut(&entry.user) {
             user.apps -= 1;
             user.committed -= &load.committed;

@@ -123,11 +123,12 @@ impl Usage {
         let mut rises = Vec::new();
         for app in self.quotas[quota].apps() {
             let entry = self.entry(app);
-            if !measure.of(&entry.account.load).is_zero()
+            let load = entry.account.load();
+            if !measure.of(&load).is_zero()
                 && is_wanted(entry)
                 && let Some(lead) = self.workloads[app].lead(pods)
             {
-                rises.push((pods[lead].charged_since(), measure.of(&entry.account.load).clone()));
+                rises.push((pods[lead].charged_since(), measure.of(&load).clone()));
             }
         }
         Timeline::new(Resources::ZERO, rises)

@@ -293,3 +293,14 @@ fn a_minimum_that_is_no_count_is_reported_and_the_job_starts_without_it() {
     assert_eq!((count, listed[0].1.to_string()), (1, r#"sparkquota.io/min-executors: "five" is not a count"#.into()));
     assert_eq!(cluster.executors(["bare"]), [2]);
 }
+
+#[test]
+fn a_driver_whose_settings_are_a_moment_late_is_not_passed_by_the_next() {
+    for (late_by, first) in [(1300, "early"), (9000, "next")] {
+        let mut cluster = etl(3);
+        cluster.submit(app("early").launched(Launch::Submit).and(|app| app.settings_after = late_by));
+        cluster.submit(app("next"));
+        cluster.run(10);
+        assert_eq!(cluster.started(), [first]);
+    }
+}

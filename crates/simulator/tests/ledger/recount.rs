@@ -128,7 +128,7 @@ impl World {
             Level::Quota(key, rules) => {
                 self.quotas.remove(&key);
                 self.quotas.extend(keep.then(|| (key.clone(), rules.clone())));
-                self.apply(Change::Quota(key, keep.then(|| Box::new(rules))));
+                self.apply(Change::Quota(key, keep.then(|| rules.into())));
             }
             Level::Pool(name, rules) => {
                 self.pools.remove(&name);
@@ -278,8 +278,7 @@ impl World {
     fn check_new_ledger(&mut self, rng: &mut Rng) {
         let mut objects: Vec<_> = self.pods.values().map(|pod| Change::Pod(Box::new(pod.clone()))).collect();
         objects.extend(self.declared.values().map(|declared| Change::Declared(Box::new(declared.clone()))));
-        objects
-            .extend(self.quotas.iter().map(|(key, rules)| Change::Quota(key.clone(), Some(Box::new(rules.clone())))));
+        objects.extend(self.quotas.iter().map(|(key, rules)| Change::Quota(key.clone(), Some(rules.clone().into()))));
         objects.extend(self.pools.iter().map(|(name, rules)| Change::Pool(name.clone(), Some(rules.clone()))));
         rng.shuffle(&mut objects);
         let mut fresh = Ledger::default();

@@ -52,7 +52,7 @@ impl Bench {
 
     fn quota(&mut self, team: usize, sharing: Sharing) {
         let rules = QuotaRules { sharing, enforce: true, ..QuotaRules::default() };
-        self.ledger.apply(Change::Quota(QuotaKey::new(&namespace(team), "main"), Some(Box::new(rules))), self.now);
+        self.ledger.apply(Change::Quota(QuotaKey::new(&namespace(team), "main"), Some(rules.into())), self.now);
     }
 
     /// All that the engine does for a change. Returns the pods released.

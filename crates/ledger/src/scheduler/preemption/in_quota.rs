@@ -99,7 +99,7 @@ impl<'a> WithinQuota<'a, '_> {
         let user_share = user.map_or(Share::default(), |user| user.standing.share);
         let mut party = Party { app, user: &entry.user, priority, user_share, app_share: entry.share };
         if !more.is_zero() || round.kept().room(Scope::User(self.fit.id(), party.user)).is_some() {
-            let has = round.kept().on_top_of(Scope::App(app), &entry.account.load.committed);
+            let has = round.kept().on_top_of(Scope::App(app), entry.account.held_against_limits());
             let weight = user.map_or(WEIGHT_ONE, |user| user.terms.weight);
             party.app_share = Share::dominant(&(&has + more), ceiling);
             party.user_share = Share::dominant(&(&self.user_has(round, party.user) + more), ceiling).per_weight(weight);

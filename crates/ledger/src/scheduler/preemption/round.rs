@@ -89,7 +89,7 @@ impl<'a> Round<'a> {
                     }
                 }
             }
-            self.shift(app, &soon.min(&usage.entry(app).account.leaving).times(-1));
+            self.shift(app, &soon.min(usage.entry(app).account.leaving()).times(-1));
         }
     }
 

@@ -15,6 +15,7 @@ pub use level::{MAX_DEPTH, Problem};
 use links::PoolsByName;
 use shares::Among;
 
+use super::account::Account;
 use crate::model::{LevelId, Load, Millis, PoolRules, QuotaId, QuotaKey, QuotaRules, Totals};
 
 /// Work that takes time in proportion to a whole tree is repeated no sooner than this. So a small tree is always up to
@@ -182,22 +183,22 @@ impl Tree {
     }
 
     /// Takes one account out of a quota and the pools above it, and puts another in.
-    pub(super) fn book(&mut self, quota: LevelId, old: Option<(&Totals, &Load)>, new: Option<(&Totals, &Load)>) {
+    pub(super) fn book(&mut self, quota: LevelId, old: Option<&Account>, new: Option<&Account>) {
         self.edit(quota, |level| {
-            if let Some((_, load)) = old {
-                level.load.subtract(load);
+            if let Some(old) = old {
+                level.load.subtract(&old.load());
             }
-            if let Some((_, load)) = new {
-                level.load.add(load);
+            if let Some(new) = new {
+                level.load.add(&new.load());
             }
         });
         let mut next = Some(quota);
         while let Some(level) = next.map(|id| &mut self.levels[id]) {
-            if let Some((totals, _)) = old {
-                level.totals.subtract(totals);
+            if let Some(old) = old {
+                level.totals.subtract(&old.totals);
             }
-            if let Some((totals, _)) = new {
-                level.totals.add(totals);
+            if let Some(new) = new {
+                level.totals.add(&new.totals);
             }
             next = level.parent;
         }

@@ -1,0 +1,66 @@
+//! What only a leader asks of the books: what to look at next, and its own writes that the watch has not shown yet.
+
+use sparkquota_footprint::{Stamp, Uid};
+
+use super::{Line, Usage, set_membership};
+use crate::model::{AppId, LevelId, PodKey, QueueState};
+
+impl Usage {
+    pub fn pop_dirty_root(&mut self) -> Option<LevelId> {
+        loop {
+            let level = self.dirty_levels.pop_first()?;
+            if self.tree.get(level).is_some() {
+                return Some(self.tree.root(level));
+            }
+        }
+    }
+
+    pub fn pop_dirty_request(&mut self) -> Option<AppId> {
+        self.dirty_requests.pop_first()
+    }
+
+    /// So that a new scheduler looks at everything.
+    pub fn mark_all_dirty(&mut self) {
+        for (_, quota) in self.quotas.iter() {
+            self.dirty_levels.insert(quota.level());
+            self.dirty_requests.extend(quota.line().into_iter().flat_map(Line::all).map(|id| id.app));
+        }
+    }
+
+    pub fn first_stranded(&self) -> Option<AppId> {
+        self.stranded.first().copied()
+    }
+
+    /// These three are a leader's writes that the watch has not shown yet. [`Usage::book_changes`] must follow.
+    pub fn assume_released(&mut self, pod: PodKey, stamp: Option<Stamp>) {
+        self.workloads.assume_released(pod, stamp, self.now);
+    }
+
+    pub fn assume_evicted(&mut self, pod: PodKey) {
+        self.workloads.assume_evicted(pod);
+    }
+
+    pub fn forget_assumption(&mut self, pod: Uid) {
+        self.workloads.forget_assumption(pod);
+    }
+
+    pub fn set_refused(&mut self, app: AppId, is_refused: bool) {
+        set_membership(&mut self.refused, app, is_refused);
+        self.workloads.mark_dirty(app);
+    }
+
+    /// Drops all that only a leader knows.
+    pub fn forget_leadership(&mut self) {
+        let assumed = self.workloads.pods().iter().filter(|(_, pod)| pod.assumed).map(|(key, _)| key.uid);
+        for pod in assumed.collect::<Vec<_>>() {
+            self.forget_assumption(pod);
+        }
+        for app in self.refused.clone() {
+            self.set_refused(app, false);
+        }
+        self.book_changes();
+        for quota in self.quotas.iter().map(|(id, _)| id).collect::<Vec<_>>() {
+            self.set_queue_state(quota, QueueState::default());
+        }
+    }
+}
