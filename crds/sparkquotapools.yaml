@@ -2,6 +2,11 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    meta.helm.sh/release-name: sparkquota
+    meta.helm.sh/release-namespace: sparkquota
+  labels:
+    app.kubernetes.io/managed-by: Helm
   name: sparkquotapools.sparkquota.io
 spec:
   group: sparkquota.io
@@ -63,8 +68,8 @@ spec:
                       type: string
                     default: {}
                     description: >-
-                      The allocatable cpu, memory, pods and devices of the nodes with these labels;
-                      `{}` is every node.
+                      The cpu, memory, pods and devices of the usable nodes with these labels, less
+                      what DaemonSets take; `{}` is every node.
                     type: object
                 type: object
               guaranteed:
@@ -181,7 +186,7 @@ spec:
               conditions:
                 description: |-
                   `Ready`, `NearLimit`, `Exceeded`, `Enforcing`, `Starved` and `BudgetSpent`; and, only while they are true,
-                  `Unsizable`, `Bypassed`, `Overlap` and `Oversubscribed`.
+                  `Unsizable`, `Bypassed`, `PiledUp`, `Overlap` and `Oversubscribed`.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

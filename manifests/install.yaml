@@ -12,7 +12,7 @@ kind: PodDisruptionBudget
 metadata:
   name: sparkquota
   namespace: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.1.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
 spec:
   maxUnavailable: 1
   selector: {matchLabels: {app.kubernetes.io/name: sparkquota}}
@@ -22,14 +22,16 @@ kind: ServiceAccount
 metadata:
   name: sparkquota
   namespace: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.1.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
+  # Terminating replicas help to uninstall, and their tokens end with it. What is left has no rights.
+  annotations: {helm.sh/resource-policy: keep}
 ---
 apiVersion: v1
 kind: Secret
 metadata:
   name: sparkquota-webhook
   namespace: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.1.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -441,7 +443,7 @@ spec:
               conditions:
                 description: |-
                   `Ready`, `NearLimit`, `Exceeded`, `Enforcing`, `Starved` and `BudgetSpent`; and, only while they are true,
-                  `Unsizable`, `Bypassed`, `Overlap` and `Oversubscribed`.
+                  `Unsizable`, `Bypassed`, `PiledUp`, `Overlap` and `Oversubscribed`.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -578,6 +580,95 @@ spec:
                 - podUid
                 - since
                 type: object
+              pools:
+                description: >-
+                  The pools above it, nearest first. They are here for tenants, who may not read
+                  pools.
+                items:
+                  properties:
+                    apps:
+                      description: From its status.
+                      properties:
+                        running:
+                          description: Started and unfinished. Under `Observe`, every live application.
+                          format: int64
+                          type: integer
+                        waiting:
+                          description: Yet to start.
+                          format: int64
+                          type: integer
+                      required:
+                      - running
+                      - waiting
+                      type: object
+                    committed:
+                      additionalProperties:
+                        type: string
+                      description: Its `used + reserved`.
+                      type: object
+                    fairShare:
+                      additionalProperties:
+                        type: string
+                      description: From its status.
+                      type: object
+                    guaranteed:
+                      additionalProperties:
+                        type: string
+                      description: From its status.
+                      type: object
+                    hard:
+                      additionalProperties:
+                        type: string
+                      description: Its ceiling, with what its nodes give.
+                      type: object
+                    maxRunningApps:
+                      description: From its spec.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    name:
+                      description: Of the SparkQuotaPool.
+                      type: string
+                    summary:
+                      description: From its status.
+                      properties:
+                        cpu:
+                          description: "`used + reserved`, over `hard`."
+                          type: string
+                        fairShare:
+                          description: Cpu and memory of `fairShare`.
+                          nullable: true
+                          type: string
+                        memory:
+                          description: "`used + reserved`, over `hard`."
+                          type: string
+                        state:
+                          description: The most pressing condition, or `OK`.
+                          type: string
+                        steadyFairShare:
+                          description: Cpu and memory of `steadyFairShare`.
+                          nullable: true
+                          type: string
+                        use:
+                          description: The highest percentage of any limit.
+                          type: string
+                      required:
+                      - cpu
+                      - memory
+                      - state
+                      - use
+                      type: object
+                    weight:
+                      description: From its spec.
+                      format: double
+                      type: number
+                  required:
+                  - apps
+                  - name
+                  - summary
+                  - weight
+                  type: object
+                type: array
               recurring:
                 additionalProperties:
                   type: string
@@ -817,8 +908,8 @@ spec:
                       type: string
                     default: {}
                     description: >-
-                      The allocatable cpu, memory, pods and devices of the nodes with these labels;
-                      `{}` is every node.
+                      The cpu, memory, pods and devices of the usable nodes with these labels, less
+                      what DaemonSets take; `{}` is every node.
                     type: object
                 type: object
               guaranteed:
@@ -935,7 +1026,7 @@ spec:
               conditions:
                 description: |-
                   `Ready`, `NearLimit`, `Exceeded`, `Enforcing`, `Starved` and `BudgetSpent`; and, only while they are true,
-                  `Unsizable`, `Bypassed`, `Overlap` and `Oversubscribed`.
+                  `Unsizable`, `Bypassed`, `PiledUp`, `Overlap` and `Oversubscribed`.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1072,7 +1163,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.1.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
 rules:
 - {apiGroups: [""], resources: [pods, nodes], verbs: [list, watch]}
 - {apiGroups: [sparkquota.io], resources: [sparkquotas, sparkquotapools], verbs: [list, watch]}
@@ -1088,11 +1179,12 @@ rules:
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [sparkquota]
-  verbs: [get, patch]
+  verbs: [get, list, watch, patch]
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings]
   resourceNames: [sparkquota-gate]
   verbs: [get]
+- {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], verbs: [use]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -1110,40 +1202,24 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: sparkquota-delegate
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.1.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
 rules:
 - {apiGroups: [sparkquota.io], resources: [sparkquotas], verbs: [delegate]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: sparkquota-view-pools
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.1.0"}
-rules:
-- {apiGroups: [sparkquota.io], resources: [sparkquotapools], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.1.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sparkquota}
 subjects: [{kind: ServiceAccount, name: sparkquota, namespace: sparkquota}]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: sparkquota-view-pools
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.1.0"}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sparkquota-view-pools}
-subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: sparkquota
   namespace: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.1.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
 rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [sparkquota], verbs: [get, update]}
@@ -1154,7 +1230,7 @@ kind: RoleBinding
 metadata:
   name: sparkquota
   namespace: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.1.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: sparkquota}
 subjects: [{kind: ServiceAccount, name: sparkquota, namespace: sparkquota}]
 ---
@@ -1163,7 +1239,7 @@ kind: Service
 metadata:
   name: sparkquota
   namespace: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.1.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
 spec:
   selector: {app.kubernetes.io/name: sparkquota}
   ports:
@@ -1175,14 +1251,15 @@ kind: Deployment
 metadata:
   name: sparkquota
   namespace: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.1.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
 spec:
   replicas: 2
   strategy: {rollingUpdate: {maxUnavailable: 0, maxSurge: 1}}
   selector: {matchLabels: {app.kubernetes.io/name: sparkquota}}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.1.0"}
+      labels: {"app.kubernetes.io/name":"sparkquota","app.kubernetes.io/version":"0.2.0"}
+      annotations: {"openshift.io/required-scc":"restricted-v2"}
     spec:
       serviceAccountName: sparkquota
       topologySpreadConstraints:
@@ -1190,25 +1267,26 @@ spec:
         topologyKey: kubernetes.io/hostname
         whenUnsatisfiable: ScheduleAnyway
         labelSelector: {matchLabels: {app.kubernetes.io/name: sparkquota}}
-      securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
+      securityContext: {"runAsNonRoot":true,"seccompProfile":{"type":"RuntimeDefault"}}
       enableServiceLinks: false
       containers:
       - name: sparkquota
-        image: "sparkquota:0.1.0"
+        image: "sparkquota:0.2.0"
         imagePullPolicy: IfNotPresent
         securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
         resources: {"requests":{"cpu":"50m","memory":"128Mi"}}
         args:
-        - "--metrics-addr=0.0.0.0:8080"
+        - "--metrics-addr=:8080"
         - --log-format=text
-        - "--webhook-addr=0.0.0.0:9443"
+        - --log-level=info
+        - "--webhook-addr=:10250"
         - --linger-seconds=5
         env:
         - {name: SPARKQUOTA_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
         - {name: SPARKQUOTA_IDENTITY, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
         ports:
         - {name: metrics, containerPort: 8080}
-        - {name: webhook, containerPort: 9443}
+        - {name: webhook, containerPort: 10250}
         readinessProbe: {httpGet: {path: /readyz, port: metrics}, periodSeconds: 2, timeoutSeconds: 5}
         livenessProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 10, timeoutSeconds: 5}
 ---
@@ -1216,50 +1294,66 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.1.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
+  annotations:
+    # Otherwise AKS rewrites each namespaceSelector, and Helm 4 then fails every upgrade with a conflict.
+    admissions.enforcer/disabled: "true"
 webhooks:
 - name: pods.executors.sparkquota.io
-  admissionReviewVersions: [v1]
   sideEffects: None
   # An operator that is down must not refuse a job.
   failurePolicy: Ignore
   timeoutSeconds: 5
   namespaceSelector: {matchLabels: {sparkquota.io/enforce: "true"}}
+  admissionReviewVersions: [v1]
   clientConfig:
     service: {name: sparkquota, namespace: sparkquota, path: /mutate}
-  rules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods]}]
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+  - {apiGroups: [events.k8s.io], apiVersions: [v1], operations: [CREATE], resources: [events]}
   objectSelector: {matchLabels: {spark-role: executor}}
 - name: pods.drivers.sparkquota.io
-  admissionReviewVersions: [v1]
   sideEffects: None
   # An operator that is down must not refuse a job.
   failurePolicy: Ignore
   timeoutSeconds: 5
   namespaceSelector: {matchLabels: {sparkquota.io/enforce: "true"}}
+  admissionReviewVersions: [v1]
   clientConfig:
     service: {name: sparkquota, namespace: sparkquota, path: /mutate}
   rules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods]}]
   objectSelector: {matchLabels: {spark-role: driver}}
   matchConditions: [{name: own, expression: "!(object.metadata.?annotations[?'sparkquota.io/user'].hasValue() && authorizer.group('sparkquota.io').resource('sparkquotas').namespace(request.namespace).check('delegate').allowed())"}]
 - name: pods.delegated.sparkquota.io
-  admissionReviewVersions: [v1]
   sideEffects: None
   # An operator that is down must not refuse a job.
   failurePolicy: Ignore
   timeoutSeconds: 5
   namespaceSelector: {matchLabels: {sparkquota.io/enforce: "true"}}
+  admissionReviewVersions: [v1]
   clientConfig:
     service: {name: sparkquota, namespace: sparkquota, path: /mutate/delegated}
   rules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods]}]
   objectSelector: {matchLabels: {spark-role: driver}}
   matchConditions: [{name: delegated, expression: "(object.metadata.?annotations[?'sparkquota.io/user'].hasValue() && authorizer.group('sparkquota.io').resource('sparkquotas').namespace(request.namespace).check('delegate').allowed())"}]
-- name: applications.own.sparkquota.io
-  admissionReviewVersions: [v1]
+- name: settings.sparkquota.io
   sideEffects: None
   # An operator that is down must not refuse a job.
   failurePolicy: Ignore
   timeoutSeconds: 5
   namespaceSelector: {matchLabels: {sparkquota.io/enforce: "true"}}
+  admissionReviewVersions: [v1]
+  clientConfig:
+    service: {name: sparkquota, namespace: sparkquota, path: /mutate}
+  rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [configmaps]}]
+  matchConditions: [{name: a-drivers-settings, expression: "request.name.endsWith('-conf-map') && !request.name.startsWith('spark-exec-') && object.?data[?'spark.properties'].hasValue()"}]
+- name: applications.own.sparkquota.io
+  sideEffects: None
+  # An operator that is down must not refuse a job.
+  failurePolicy: Ignore
+  timeoutSeconds: 5
+  namespaceSelector: {matchLabels: {sparkquota.io/enforce: "true"}}
+  admissionReviewVersions: [v1]
   clientConfig:
     service: {name: sparkquota, namespace: sparkquota, path: /mutate}
   rules:
@@ -1268,7 +1362,7 @@ webhooks:
     operations: [CREATE, UPDATE]
     resources: [sparkapplications, scheduledsparkapplications]
   - apiGroups: [spark.apache.org]
-    apiVersions: [v1]
+    apiVersions: ["*"]
     operations: [CREATE, UPDATE]
     resources: [sparkapplications]
   matchConditions:
@@ -1278,12 +1372,12 @@ webhooks:
       oldObject == null || (request.kind.group == 'spark.apache.org' && object.?spec != oldObject.?spec) ||
       object.metadata.?annotations[?'sparkquota.io/user'] != oldObject.metadata.?annotations[?'sparkquota.io/user']
 - name: applications.delegated.sparkquota.io
-  admissionReviewVersions: [v1]
   sideEffects: None
   # An operator that is down must not refuse a job.
   failurePolicy: Ignore
   timeoutSeconds: 5
   namespaceSelector: {matchLabels: {sparkquota.io/enforce: "true"}}
+  admissionReviewVersions: [v1]
   clientConfig:
     service: {name: sparkquota, namespace: sparkquota, path: /mutate/delegated}
   rules:
@@ -1292,7 +1386,7 @@ webhooks:
     operations: [CREATE, UPDATE]
     resources: [sparkapplications, scheduledsparkapplications]
   - apiGroups: [spark.apache.org]
-    apiVersions: [v1]
+    apiVersions: ["*"]
     operations: [CREATE, UPDATE]
     resources: [sparkapplications]
   matchConditions: [{name: delegated, expression: "(oldObject == null || (request.kind.group == 'spark.apache.org' && object.?spec != oldObject.?spec)) && (object.metadata.?annotations[?'sparkquota.io/user'].hasValue() && authorizer.group('sparkquota.io').resource('sparkquotas').namespace(request.namespace).check('delegate').allowed())"}]
@@ -1301,15 +1395,18 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   name: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.1.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
+  annotations:
+    # Otherwise AKS rewrites each namespaceSelector, and Helm 4 then fails every upgrade with a conflict.
+    admissions.enforcer/disabled: "true"
 webhooks:
 - name: applications.sparkquota.io
-  admissionReviewVersions: [v1]
   sideEffects: None
   # An operator that is down must not refuse a job.
   failurePolicy: Ignore
   timeoutSeconds: 5
   namespaceSelector: {matchLabels: {sparkquota.io/enforce: "true"}}
+  admissionReviewVersions: [v1]
   clientConfig:
     service: {name: sparkquota, namespace: sparkquota, path: /validate}
   rules:
@@ -1318,16 +1415,35 @@ webhooks:
     operations: [CREATE, UPDATE]
     resources: [sparkapplications, scheduledsparkapplications]
   - apiGroups: [spark.apache.org]
-    apiVersions: [v1]
+    apiVersions: ["*"]
     operations: [CREATE, UPDATE]
     resources: [sparkapplications]
   matchConditions: [{name: spec-changed, expression: "oldObject == null || object.?spec != oldObject.?spec"}]
+- name: quotas.sparkquota.io
+  admissionReviewVersions: [v1]
+  clientConfig:
+    service: {name: sparkquota, namespace: sparkquota, path: /validate}
+  sideEffects: None
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  rules:
+  - {apiGroups: [sparkquota.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [sparkquotas, sparkquotapools]}
+- name: resizes.sparkquota.io
+  admissionReviewVersions: [v1]
+  clientConfig:
+    service: {name: sparkquota, namespace: sparkquota, path: /validate}
+  sideEffects: NoneOnDryRun
+  failurePolicy: Fail
+  timeoutSeconds: 5
+  namespaceSelector: {matchLabels: {sparkquota.io/enforce: "true"}}
+  objectSelector: {matchExpressions: [{key: spark-role, operator: Exists}]}
+  rules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/resize]}]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: sparkquota-amounts
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.1.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
 spec:
   matchConstraints:
     resourceRules:
@@ -1398,7 +1514,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: sparkquota-new-pods
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.1.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -1428,7 +1544,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: sparkquota-pod-edits
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.1.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
 spec:
   matchConstraints:
     resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}]
@@ -1439,9 +1555,13 @@ spec:
       ? object.metadata.?labels[?'spark-role'].hasValue() || oldObject.metadata.?labels[?'spark-role'].hasValue()
       : !(object.spec.?schedulingGates.orValue([]).map(g, g.name)
           == oldObject.spec.?schedulingGates.orValue([]).map(g, g.name).filter(name, name != 'sparkquota.io/admission')
-        && object.metadata.?labels == oldObject.metadata.?labels
+        && (object.metadata.?labels == oldObject.metadata.?labels
+          || (object.metadata.?labels[?'spark-role'].orValue('') == 'executor'
+            && [object, oldObject].all(pod, pod.metadata.?labels.orValue({}).all(key,
+              key == 'spark-exec-id' || object.metadata.?labels[?key] == oldObject.metadata.?labels[?key]))))
         && [object, oldObject].all(pod, pod.metadata.?annotations.orValue({}).all(key,
-          key in ['sparkquota.io/quota', 'sparkquota.io/floor', 'sparkquota.io/released', 'sparkquota.io/order'] || object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]))
+          key in ['sparkquota.io/quota', 'sparkquota.io/floor', 'sparkquota.io/released', 'sparkquota.io/order'] || object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]
+          || key == 'openshift.io/scc' || key.startsWith('security.openshift.io/')))
         && object.metadata.?finalizers == oldObject.metadata.?finalizers
         && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
         && object.spec.containers.map(c, c.image) == oldObject.spec.containers.map(c, c.image)
@@ -1495,14 +1615,14 @@ spec:
     message: The labels of a held pod that choose its SparkQuota or its user cannot be changed.
     reason: Forbidden
   - expression: "!variables.operator"
-    message: SparkQuota may only lift its own gate and write its own stamps.
+    message: SparkQuota may only lift its own gate, write its own stamps, and hide an executor's id to evict it.
     reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: sparkquota-fence
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.1.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
 spec:
   failurePolicy: Ignore
   paramKind: {apiVersion: coordination.k8s.io/v1, kind: Lease}
@@ -1524,7 +1644,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: sparkquota-applications
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.1.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -1535,7 +1655,7 @@ spec:
       operations: [CREATE, UPDATE]
       resources: [sparkapplications, scheduledsparkapplications]
     - apiGroups: [spark.apache.org]
-      apiVersions: [v1]
+      apiVersions: ["*"]
       operations: [CREATE, UPDATE]
       resources: [sparkapplications]
   variables:
@@ -1552,7 +1672,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: sparkquota-namespaces
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.1.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
 spec:
   matchConstraints:
     resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [namespaces]}]
@@ -1566,7 +1686,7 @@ spec:
   - expression: >-
       variables.operator
       || (variables.labels[?'sparkquota.io/enforce'] == variables.oldLabels[?'sparkquota.io/enforce']
-        && ['sparkquota.io/enforced-since', 'sparkquota.io/quota-labels'].all(key, variables.notes[?key] == variables.oldNotes[?key]))
+        && ['sparkquota.io/enforced-since', 'sparkquota.io/quotas', 'sparkquota.io/quota-labels'].all(key, variables.notes[?key] == variables.oldNotes[?key]))
       || authorizer.group('sparkquota.io').resource('sparkquotas').namespace(object.metadata.name).check('release').allowed()
     message: The label sparkquota.io/enforce and its annotations follow the namespace's SparkQuotas, and cannot be changed.
     reason: Forbidden
@@ -1575,7 +1695,7 @@ spec:
         (variables.labels.map(key, key) + variables.oldLabels.map(key, key))
           .all(key, key == 'sparkquota.io/enforce' || variables.labels[?key] == variables.oldLabels[?key])
         && (variables.notes.map(key, key) + variables.oldNotes.map(key, key))
-          .all(key, key in ['sparkquota.io/enforced-since', 'sparkquota.io/quota-labels'] || variables.notes[?key] == variables.oldNotes[?key])
+          .all(key, key in ['sparkquota.io/enforced-since', 'sparkquota.io/quotas', 'sparkquota.io/quota-labels'] || variables.notes[?key] == variables.oldNotes[?key])
         && object.metadata.?finalizers == oldObject.metadata.?finalizers
         && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences)
     message: SparkQuota may only change its own label and annotations.
@@ -1602,7 +1722,10 @@ metadata: {name: sparkquota-fence}
 spec:
   policyName: sparkquota-fence
   validationActions: [Deny]
-  paramRef: {name: sparkquota, namespace: sparkquota, parameterNotFoundAction: Allow}
+  paramRef:
+    namespace: sparkquota
+    selector: {matchExpressions: [{key: sparkquota.io/fenced-until, operator: Exists}]}
+    parameterNotFoundAction: Allow
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

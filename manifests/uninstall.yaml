@@ -12,41 +12,48 @@ kind: ServiceAccount
 metadata:
   name: sparkquota-uninstall
   namespace: sparkquota
-  annotations: {helm.sh/hook: post-delete, helm.sh/hook-delete-policy: 'before-hook-creation,hook-succeeded'}
+  annotations: {helm.sh/hook: 'post-delete', helm.sh/hook-delete-policy: 'before-hook-creation,hook-succeeded,hook-failed'}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: sparkquota-uninstall
-  annotations: {helm.sh/hook: post-delete, helm.sh/hook-delete-policy: 'before-hook-creation,hook-succeeded'}
+  annotations: {helm.sh/hook: 'post-delete', helm.sh/hook-delete-policy: 'before-hook-creation,hook-succeeded,hook-failed'}
 rules:
 - {apiGroups: [""], resources: [pods, namespaces], verbs: [list, patch]}
 - {apiGroups: [sparkquota.io], resources: [sparkquotas], verbs: [release]}
+- {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], verbs: [use]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: sparkquota-uninstall
-  annotations: {helm.sh/hook: post-delete, helm.sh/hook-delete-policy: 'before-hook-creation,hook-succeeded'}
+  annotations: {helm.sh/hook: 'post-delete', helm.sh/hook-delete-policy: 'before-hook-creation,hook-succeeded,hook-failed'}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sparkquota-uninstall}
-subjects: [{kind: ServiceAccount, name: sparkquota-uninstall, namespace: sparkquota}]
+subjects:
+- {kind: ServiceAccount, name: sparkquota-uninstall, namespace: sparkquota}
+- {kind: ServiceAccount, name: sparkquota, namespace: sparkquota}
 ---
 apiVersion: batch/v1
 kind: Job
 metadata:
   name: sparkquota-uninstall
   namespace: sparkquota
-  annotations: {helm.sh/hook: post-delete, helm.sh/hook-delete-policy: 'before-hook-creation,hook-succeeded', helm.sh/hook-weight: "1"}
+  annotations: {helm.sh/hook: 'post-delete', helm.sh/hook-delete-policy: 'before-hook-creation,hook-succeeded,hook-failed', helm.sh/hook-weight: "1"}
 spec:
+  activeDeadlineSeconds: 120
   template:
+    metadata:
+      labels: {"sidecar.istio.io/inject":"false"}
+      annotations: {"linkerd.io/inject":"disabled","openshift.io/required-scc":"restricted-v2"}
     spec:
       serviceAccountName: sparkquota-uninstall
       restartPolicy: OnFailure
-      securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
+      securityContext: {"runAsNonRoot":true,"seccompProfile":{"type":"RuntimeDefault"}}
       enableServiceLinks: false
       containers:
       - name: sparkquota
-        image: "sparkquota:0.1.0"
+        image: "sparkquota:0.2.0"
         imagePullPolicy: IfNotPresent
         securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
         resources: {"requests":{"cpu":"50m","memory":"128Mi"}}

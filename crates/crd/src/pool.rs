@@ -70,7 +70,7 @@ impl Default for SparkQuotaPoolSpec {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct CapacityFrom {
-    /// The allocatable cpu, memory, pods and devices of the nodes with these labels; `{}` is every node.
+    /// The cpu, memory, pods and devices of the usable nodes with these labels, less what DaemonSets take; `{}` is every node.
     pub node_selector: BTreeMap<String, String>,
 }
 

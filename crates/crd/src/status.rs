@@ -50,7 +50,7 @@ pub struct LevelStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<Summary>,
     /// `Ready`, `NearLimit`, `Exceeded`, `Enforcing`, `Starved` and `BudgetSpent`; and, only while they are true,
-    /// `Unsizable`, `Bypassed`, `Overlap` and `Oversubscribed`.
+    /// `Unsizable`, `Bypassed`, `PiledUp`, `Overlap` and `Oversubscribed`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
@@ -63,6 +63,9 @@ pub struct SparkQuotaStatus {
     /// How many more executors, of the largest size now in use, would fit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub headroom: Option<i64>,
+    /// The pools above it, nearest first. They are here for tenants, who may not read pools.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<PoolAbove>,
     /// The 10 largest applications.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub top_apps: Vec<TopApp>,
@@ -111,6 +114,34 @@ pub struct Summary {
     /// Cpu and memory of `steadyFairShare`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub steady_fair_share: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolAbove {
+    /// Of the SparkQuotaPool.
+    pub name: String,
+    /// From its spec.
+    pub weight: f64,
+    /// From its spec.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_running_apps: Option<i64>,
+    /// Its ceiling, with what its nodes give.
+    #[serde(default, skip_serializing_if = "Figures::is_empty")]
+    pub hard: Figures,
+    /// Its `used + reserved`.
+    #[serde(default, skip_serializing_if = "Figures::is_empty")]
+    pub committed: Figures,
+    /// From its status.
+    #[serde(default, skip_serializing_if = "Figures::is_empty")]
+    pub guaranteed: Figures,
+    /// From its status.
+    #[serde(default, skip_serializing_if = "Figures::is_empty")]
+    pub fair_share: Figures,
+    /// From its status.
+    pub apps: AppCounts,
+    /// From its status.
+    pub summary: Summary,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

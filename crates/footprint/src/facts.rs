@@ -74,7 +74,7 @@ pub struct Stamp {
     pub floor: Option<Box<Resources>>,
 }
 
-/// The pod that owns an executor: its driver, or a notebook.
+/// The pod that owns an executor, which is its driver or a notebook; or the schedule that owns an application.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Owner {
     pub name: Box<str>,
@@ -90,6 +90,9 @@ pub struct Shape {
     pub priority: i32,
     /// An executor's resource profile. A stage runs only on executors of its own.
     pub profile: u32,
+    /// The seconds of grace that it gets if it is evicted.
+    pub grace: u16,
+    pub is_decommissioned: bool,
     pub user: Option<Box<str>>,
     pub min_executors: Option<Result<u32, Box<BadValue>>>,
     pub stamp: Option<Stamp>,
@@ -139,7 +142,7 @@ impl PodFacts {
         };
         let held = pod.spec.scheduling_gates.iter().any(|gate| gate.name == marks::GATE);
         // The label that differs between an application's executors is left out, so that they share one shape.
-        let labels = meta.labels.iter().filter(|label| role != Role::NotSpark && label.key != "spark-exec-id");
+        let labels = meta.labels.iter().filter(|label| role != Role::NotSpark && label.key != marks::SPARK_EXECUTOR_ID);
         let labels = labels.map(|label| (text(&label.key), text(&label.value))).collect();
         let mut owners = meta.owner_references.iter().filter(|_| role == Role::Executor);
         let owner = owners.find(|owner| owner.kind == "Pod" && owner.uid != meta.uid);
@@ -169,6 +172,8 @@ impl PodFacts {
                 labels,
                 priority: pod.spec.priority,
                 profile: profile.unwrap_or(0),
+                grace: pod.spec.eviction_grace(),
+                is_decommissioned: pod.spec.is_decommissioned(),
                 user: annotation(marks::USER).map(user_name),
                 min_executors: annotation(marks::MIN_EXECUTORS).map(|text| min_executors(text).map_err(Box::new)),
                 stamp,

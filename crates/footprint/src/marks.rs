@@ -23,6 +23,10 @@ pub const ENFORCE_LABEL: &str = "sparkquota.io/enforce";
 pub const ENFORCED_SINCE: &str = "sparkquota.io/enforced-since";
 /// On a namespace, beside the label: the keys of the labels that choose a quota or a user there, joined by commas.
 pub const QUOTA_LABELS: &str = "sparkquota.io/quota-labels";
+/// On a namespace, beside the label: the names of its enforcing quotas, joined by commas.
+pub const QUOTAS: &str = "sparkquota.io/quotas";
+/// Set at admission on the operator's probe, which is never stored: `webhook` or `policy`.
+pub const GATED_BY: &str = "sparkquota.io/gated-by";
 
 /// Spark's own labels.
 pub const SPARK_ROLE: &str = "spark-role";
@@ -30,3 +34,6 @@ pub const SPARK_APP_SELECTOR: &str = "spark-app-selector";
 pub const SPARK_APP_NAME: &str = "spark-app-name";
 pub const SPARK_VERSION: &str = "spark-version";
 pub const SPARK_PROFILE: &str = "spark-exec-resourceprofile-id";
+pub const SPARK_EXECUTOR_ID: &str = "spark-exec-id";
+/// The id of an executor that has none yet. Spark ignores such a pod, and so does not count its end as a failure.
+pub const NO_EXECUTOR_ID: &str = "EXECID";

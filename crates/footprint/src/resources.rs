@@ -128,6 +128,11 @@ impl Resources {
         basic.into_iter().filter(|(_, amount)| *amount != 0).chain(self.other().iter().map(|(name, n)| (name, *n)))
     }
 
+    /// Whether it is the size of a pod that names more than [`MAX_RESOURCES`], and so may lack some of them.
+    pub fn is_cut_short(&self) -> bool {
+        self.other.is_some() && self.iter().count() > MAX_RESOURCES
+    }
+
     pub fn is_zero(&self) -> bool {
         *self == Self::ZERO
     }

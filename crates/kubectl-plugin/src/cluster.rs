@@ -102,10 +102,9 @@ impl Cluster {
         {
             bail!("cannot list pods{}: {failure}", self.scope());
         }
-        let missing = view
-            .failing
-            .iter()
-            .filter(|(source, _)| view.loading.contains(source) && !matches!(source, Source::Nodes | Source::Pools));
+        let missing = view.failing.iter().filter(|(source, _)| {
+            view.loading.contains(source) && !matches!(source, Source::Nodes | Source::Daemons | Source::Pools)
+        });
         missing.for_each(|(source, (failure, _))| note(&format!("warning: {source} are left out: {failure}")));
         view.unreadable.drain(..).for_each(|problem| note(&format!("warning: {problem}")));
         Ok(observer)

@@ -6,12 +6,13 @@ use anyhow::Result;
 use http::Method;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroup;
 use kube::Client;
 use serde::Serialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use sparkquota_crd::LevelStatus;
-use sparkquota_footprint::launcher::Object;
+use sparkquota_footprint::launcher::{Object, apache};
 use sparkquota_footprint::marks;
 use sparkquota_reconciler::api::{self, Failure};
 use sparkquota_reconciler::{ConditionKind as Kind, QuotaObject, Source, find_gate, lease};
@@ -110,6 +111,21 @@ async fn gates_a_pod(client: &Client, namespace: &str) -> Checked {
     })
 }
 
+/// Apache's operator serves `v1` from 0.5 on, and only that version is read. `None` if it is not installed.
+async fn apaches_version(client: &Client) -> Option<Checked> {
+    let kind = &apache::APPLICATION;
+    let group = match api::get::<APIGroup>(client, &format!("/apis/{}", kind.group)).await {
+        Ok(group) => group?,
+        Err(failure) => return Some(Err(failure)),
+    };
+    Some(Ok(if group.versions.iter().any(|served| served.version == kind.version) {
+        (format!("serves {}", kind.api_version()), None)
+    } else {
+        let found = "is older than 0.5, so its applications count only once they have pods";
+        (found.to_owned(), Some("Upgrade it to 0.5 or later."))
+    }))
+}
+
 fn conditions(name: &str, object: &Object) -> Vec<Finding> {
     let status: LevelStatus = object.status().unwrap_or_default();
     if status.observed_generation != Some(object.metadata.generation) {
@@ -123,7 +139,10 @@ fn conditions(name: &str, object: &Object) -> Vec<Finding> {
             Kind::named(&condition.type_).filter(|kind| kind.is_trouble(&condition.status, &condition.reason))?;
         let mend = match kind {
             Kind::Ready | Kind::Oversubscribed => "Correct its spec.",
-            Kind::Enforcing => REINSTALL,
+            Kind::Enforcing => {
+                "See docs/platforms.md if the gate is there and cannot be reached. Else upgrade the chart."
+            }
+            Kind::PiledUp => "Have its owner set that, for instance to 150.",
             Kind::Overlap => "See docs/enforcing.md, beside a ResourceQuota.",
             Kind::Bypassed => "Keep two replicas running, or gate by policy. The pods need nothing.",
             Kind::Unsizable => "Have its owner correct it; `kubectl sparkquota estimate` checks a file.",
@@ -150,6 +169,7 @@ pub async fn run(access: &Access, format: Format) -> Result<Fine> {
     )];
     findings.push(finding("operator", leader(client).await));
     findings.push(finding("check of amounts", policies(client, &["amounts"]).await));
+    findings.extend(apaches_version(client).await.map(|checked| finding("Apache's Spark operator", checked)));
 
     let (quotas, pools) = (quotas.unwrap_or_default(), pools.ok().flatten().unwrap_or_default());
     let enforcing: BTreeSet<_> = quotas

@@ -43,6 +43,8 @@ fn remedies(wait: &Wait) -> Vec<String> {
             Reason::PerUser => {
                 format!("one of this user's applications ends, or spec.perUser.maxRunningApps of {level} is raised")
             }
+            Reason::UnknownCapacity => format!("what the Ready condition of {level} names is mended"),
+            Reason::NeverFits => "it is submitted again with fewer kinds of resource".to_owned(),
             Reason::OtherGate => "the system that owns its other gate lifts that".to_owned(),
             Reason::Claimed => "those ahead of it have started".to_owned(),
             Reason::BudgetSpent => format!("the next period begins, or spec.budget.hours of {level} is raised"),
@@ -117,8 +119,8 @@ pub async fn run(access: &Access, format: Format, name: &str) -> Result<()> {
     let quota = app.quota.as_ref().map_or("no quota".to_owned(), |key| format!("quota {key}"));
     let summary = match (&wait, app.totals.running_apps > 0) {
         _ if app.stranded => format!(
-            "{title} has held pods, though no quota enforces here. If they stay held, no operator runs: \
-             `kubectl sparkquota release` lifts the gate."
+            "{title} has held pods, though no quota enforces here. A deleted quota holds them for a minute more. \
+             After that no operator runs: `kubectl sparkquota release` lifts the gate."
         ),
         (Some(wait), true) => format!("{title} runs with {has}, and waits to grow: {wait}"),
         (Some(wait), false) => format!("{title} waits to start: {wait}"),

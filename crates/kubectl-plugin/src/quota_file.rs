@@ -51,7 +51,7 @@ fn quota(object: &Value, default_namespace: &str) -> Result<Level> {
     let (quota, meta) = (QuotaObject::of(&object), &object.metadata);
     refuse(&quota.problems, &meta.name)?;
     let namespace = if meta.namespace.is_empty() { default_namespace } else { &meta.namespace };
-    Ok(Level::Quota(QuotaKey::new(namespace, &meta.name), quota.rules))
+    Ok(Level::Quota(QuotaKey::new(namespace, &meta.name), std::sync::Arc::unwrap_or_clone(quota.rules)))
 }
 
 fn pool(object: &Value) -> Result<Level> {

@@ -1,10 +1,10 @@
 //! `tree`: pools and quotas, as the operator last reported them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use sparkquota_crd::LevelStatus;
+use sparkquota_crd::{LevelStatus, PoolAbove, SparkQuotaStatus};
 use sparkquota_footprint::launcher::Object;
 use sparkquota_ledger::{Sharing, WEIGHT_ONE};
 use sparkquota_reconciler::amounts::from_figures;
@@ -23,13 +23,33 @@ struct Member {
 /// Members by the pool that they are really in; `None` for roots.
 type Families = BTreeMap<Option<String>, Vec<Member>>;
 
-fn enrol(families: &mut Families, object: &Object, sharing: Sharing) {
+fn enrol(families: &mut Families, object: &Object, sharing: &Sharing) {
     let (meta, status) = (&object.metadata, object.status::<LevelStatus>().unwrap_or_default());
     let is_pool = meta.namespace.is_empty();
     let name = if is_pool { meta.name.clone() } else { format!("{}/{}", meta.namespace, meta.name) };
     let (parent, weight) =
-        (sharing.parent.filter(|_| !stands_alone(&status)), sharing.weight as f64 / WEIGHT_ONE as f64);
+        (sharing.parent.clone().filter(|_| !stands_alone(&status)), sharing.weight as f64 / WEIGHT_ONE as f64);
     families.entry(parent).or_default().push(Member { is_pool, name, weight, status });
+}
+
+/// For a tenant, who may not read pools.
+fn enrol_pools_above(families: &mut Families, quotas: &[Object]) {
+    let mut enrolled = BTreeSet::new();
+    for quota in quotas {
+        let mut pools = quota.status::<SparkQuotaStatus>().unwrap_or_default().pools.into_iter().peekable();
+        while let Some(pool) = pools.next().filter(|pool| enrolled.insert(pool.name.clone())) {
+            let PoolAbove { name, weight, guaranteed, fair_share, apps, summary, .. } = pool;
+            let status = LevelStatus {
+                guaranteed,
+                fair_share,
+                apps: Some(apps),
+                summary: Some(summary),
+                ..LevelStatus::default()
+            };
+            let parent = pools.peek().map(|parent| parent.name.clone());
+            families.entry(parent).or_default().push(Member { is_pool: true, name, weight, status });
+        }
+    }
 }
 
 /// Takes the members below `parent` out of `families`, so that each is shown once, even in a cycle.
@@ -77,17 +97,16 @@ pub async fn run(access: &Access, format: Format) -> Result<()> {
         None => cluster.list(Source::Quotas, None).await.ok().flatten(),
     };
     let quotas = if let Some(quotas) = everywhere { quotas } else { cluster.quotas().await? };
-    let pools = match cluster.list(Source::Pools, None).await {
-        Err(failure) if failure.is(403) => {
-            note(&format!("warning: pools are left out: {failure}"));
-            Vec::new()
-        }
-        pools => pools?.context("SparkQuota is not installed in this cluster")?,
-    };
-
     let mut families = Families::new();
-    pools.iter().for_each(|pool| enrol(&mut families, pool, PoolObject::of(pool).rules.sharing));
-    quotas.iter().for_each(|quota| enrol(&mut families, quota, QuotaObject::of(quota).rules.sharing));
+    match cluster.list(Source::Pools, None).await {
+        Err(failure) if failure.is(403) => enrol_pools_above(&mut families, &quotas),
+        pools => {
+            for pool in pools?.context("SparkQuota is not installed in this cluster")? {
+                enrol(&mut families, &pool, &PoolObject::of(&pool).rules.sharing);
+            }
+        }
+    }
+    quotas.iter().for_each(|quota| enrol(&mut families, quota, &QuotaObject::of(quota).rules.sharing));
     let (mut rows, mut items) = (Vec::new(), Vec::new());
     // After the roots come any whose pool is out of sight.
     while let Some((_, members)) = families.pop_first() {

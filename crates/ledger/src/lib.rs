@@ -29,13 +29,13 @@ use sparkquota_footprint::Uid;
 use sparkquota_footprint::launcher::{AppName, Declared};
 
 pub use model::{
-    Answer, Budget, Calendar, Change, Claim, Effect, Eviction, Ground, Lack, Lookup, MAX_CLAIMS, Millis, Notice,
-    Ordering, Outcome, PassedOver, PerUser, Period, PodRef, PodSet, Policy, PoolRules, Preemption, PreemptionRules,
-    Question, QueueState, QuotaKey, QuotaRules, Reason, Release, RunKey, RunRef, Sharing, Starvation, Subject, Totals,
-    UserOverride, WEIGHT_ONE,
+    Abandoned, Answer, Budget, Calendar, Change, Claim, Effect, Eviction, Ground, Lack, Lookup, MAX_CLAIMS, Millis,
+    Notice, Ordering, Outcome, PassedOver, PerUser, Period, PodRef, PodSet, Policy, PoolRules, Preemption,
+    PreemptionRules, Question, QueueState, QuotaKey, QuotaRules, Reason, Release, RunKey, RunRef, Sharing, Starvation,
+    Subject, Totals, UserOverride, WEIGHT_ONE,
 };
 use model::{PodKey, earliest};
-pub use report::{AppReport, LevelReport, Outlook, QuotaReport, Wait};
+pub use report::{AppReport, LevelReport, Outlook, QuotaReport, Resize, Wait};
 use scheduler::Scheduler;
 use usage::Usage;
 pub use usage::{HOUR, MAX_DEPTH, Meter, Problem, Span};
@@ -118,12 +118,26 @@ impl Ledger {
     /// The quota that it would be charged to.
     pub fn quota_for(&self, declared: &Declared) -> Option<QuotaKey> {
         let quotas = self.usage.quotas();
-        Some(quotas[quotas.matching(&declared.namespace, [Some(&declared.labels), None])?].key().clone())
+        Some(quotas[quotas.matching(&declared.namespace, [Some(&declared.labels), None], Millis::MAX)?].key().clone())
     }
 
     /// `None` if no quota matches the application, or it cannot be sized.
     pub fn foresee(&mut self, declared: &Declared) -> Option<Outlook> {
         report::foresee(self.settled(), declared)
+    }
+
+    /// The error says why it does not fit. `earlier` are those that were allowed lately.
+    pub fn check_resize(&mut self, resize: &Resize, earlier: &[Resize]) -> Result<(), String> {
+        report::check_resize(self.settled(), resize, earlier)
+    }
+
+    /// If a quota had these rules: one that would take all the applications of another, and that other.
+    pub fn shadowing(&self, key: &QuotaKey, rules: &QuotaRules) -> Option<(QuotaKey, QuotaKey)> {
+        self.usage.quotas().shadowing(key, rules)
+    }
+
+    pub fn has_pool(&self, name: &str) -> bool {
+        self.usage.tree().pool(name).is_some()
     }
 
     /// The quotas whose own figures may have changed since the last call.

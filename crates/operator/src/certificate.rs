@@ -3,6 +3,8 @@
 //! It signs itself. A new one is first added to the webhooks' `caBundle` beside the old, and served only once that has
 //! had time to reach the API servers. Any replica may do any step; conflicts leave one winner.
 
+use std::fmt::Debug;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -11,10 +13,14 @@ use anyhow::{Context, Result};
 use axum::http::Method;
 use axum_server::tls_rustls::RustlsConfig;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::{Stream, StreamExt, stream};
 use k8s_openapi::ByteString;
+use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
 use k8s_openapi::api::core::v1::Secret;
-use kube::Client;
+use kube::{Api, Client};
+use kube_runtime::{WatchStreamExt, watcher};
 use rcgen::{CertificateParams, ExtendedKeyUsagePurpose, KeyPair};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sparkquota_reconciler::{WEBHOOK_CONFIGURATION, api};
 use time::OffsetDateTime;
@@ -60,6 +66,16 @@ fn time_left(certificate: &[u8], host: &str) -> Option<time::Duration> {
     parsed.validity().time_to_expiration().filter(|_| names.value.general_names.iter().any(is_host))
 }
 
+/// One item each time our configuration of this kind is created or edited.
+fn changes_of<K>(client: &Client) -> impl Stream<Item = ()> + use<K>
+where
+    K: kube::Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let ours = watcher::Config::default().fields(&format!("metadata.name={WEBHOOK_CONFIGURATION}"));
+    let events = watcher(Api::<K>::all(client.clone()), ours).default_backoff();
+    events.applied_objects().filter_map(async |applied| applied.ok().map(drop))
+}
+
 impl Keeper {
     pub async fn new(client: Client, namespace: &str, flags: &Flags) -> Result<Self> {
         // Nobody trusts this one. It lets the server start before the Secret has been read.
@@ -87,6 +103,8 @@ impl Keeper {
     }
 
     pub async fn run(mut self) {
+        let mutating = changes_of::<MutatingWebhookConfiguration>(&self.client);
+        let mut changes = pin!(stream::select(mutating, changes_of::<ValidatingWebhookConfiguration>(&self.client)));
         let mut last_problem = String::new();
         loop {
             let problem = self.check().await.err().map(|error| format!("{error:#}")).unwrap_or_default();
@@ -94,7 +112,25 @@ impl Keeper {
                 tracing::warn!(problem, "cannot keep the webhook's certificate; trying again");
             }
             last_problem = problem;
-            tokio::time::sleep(if self.served.is_empty() { self.check_every / 5 } else { self.check_every }).await;
+            let pause = if self.served.is_empty() { self.check_every / 5 } else { self.check_every };
+            let mut pause = pin!(tokio::time::sleep(pause));
+            loop {
+                tokio::select! {
+                    () = &mut pause => break,
+                    // A configuration that was replaced whole has no bundle, and gates nothing until it has.
+                    // What fails here is tried again, and reported, by the next check.
+                    Some(()) = changes.next(), if !self.external => drop(self.republish().await),
+                }
+            }
+        }
+    }
+
+    /// The Secret is read anew, since another replica may have just renewed it.
+    async fn republish(&self) -> Result<()> {
+        let secret = api::get::<Secret>(&self.client, &self.secret).await?.unwrap_or_default();
+        match entry(&secret, "ca.crt") {
+            [] => Ok(()),
+            bundle => self.publish(bundle).await,
         }
     }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
 use clap::{Parser, Subcommand, ValueEnum};
+use sparkquota_reconciler::GRACE_SECONDS;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -31,6 +32,10 @@ pub struct Flags {
     /// How long a standby waits for a silent leader. A silent watch is noticed after twice as long
     #[arg(long, env = "SPARKQUOTA_LEASE_SECONDS", default_value_t = 15, value_parser = clap::value_parser!(u64).range(3..=120))]
     pub lease_seconds: u64,
+
+    /// For how long a deleted quota or pool, and the capacity of nodes that are gone, stay in force
+    #[arg(long, env = "SPARKQUOTA_GRACE_SECONDS", default_value_t = GRACE_SECONDS)]
+    pub grace_seconds: u32,
 
     /// Never change a pod or a namespace
     #[arg(long, env = "SPARKQUOTA_REPORT_ONLY", value_parser = BoolishValueParser::new())]
@@ -77,9 +82,9 @@ enum LogFormat {
     Json,
 }
 
-/// `:8080` is every interface, as in Go's operators.
+/// `:8080` is every interface, over IPv6 and IPv4.
 fn address(text: &str) -> std::io::Result<SocketAddr> {
-    let host = if text.starts_with(':') { "0.0.0.0" } else { "" };
+    let host = if text.starts_with(':') { "[::]" } else { "" };
     format!("{host}{text}").to_socket_addrs()?.next().ok_or_else(|| std::io::ErrorKind::AddrNotAvailable.into())
 }
 

@@ -58,6 +58,7 @@ async fn run(flags: Flags, pace: Pace) -> Result<()> {
         namespace: namespace.clone(),
         identity: flags.identity.clone().unwrap_or_else(|| format!("sparkquota-{:08x}", fastrand::u32(..))),
         lease: Duration::from_secs(flags.lease_seconds),
+        grace_seconds: flags.grace_seconds,
         report_only: flags.report_only,
         pace,
     };
@@ -65,7 +66,7 @@ async fn run(flags: Flags, pace: Pace) -> Result<()> {
     let engine = Engine::new(&config, settings, Health::new()?)?;
 
     let keeper = match flags.webhook_addr {
-        Some(_) => Some(certificate::Keeper::new(client, &namespace, &flags).await?),
+        Some(_) => Some(certificate::Keeper::new(client.clone(), &namespace, &flags).await?),
         None => None,
     };
     if let Some(address) = flags.metrics_addr {
@@ -91,8 +92,12 @@ async fn run(flags: Flags, pace: Pace) -> Result<()> {
     };
     engine.run(shutdown).await.map_err(|problem| anyhow!(problem))?;
     // The Service goes on sending admission requests here for a moment. Unanswered, their pods would skip the queue.
-    tokio::time::sleep(Duration::from_secs(flags.linger_seconds)).await;
-    Ok(())
+    let linger = tokio::time::sleep(Duration::from_secs(flags.linger_seconds));
+    tokio::select! {
+        biased;
+        () = linger => Ok(()),
+        () = uninstall::has_begun(&client) => uninstall::run(&client).await,
+    }
 }
 
 /// A runtime for one server, so that neither a scrape nor a relist delays an admission. Two workers of one runtime would

@@ -1,7 +1,7 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 
 use std::convert::Infallible;
-use std::net::{SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -17,8 +17,13 @@ use sparkquota_reconciler::Shared;
 use tokio::runtime::Handle;
 
 pub fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener> {
+    let mut addresses = vec![address];
+    // A node may have no IPv6.
+    if address.ip() == Ipv6Addr::UNSPECIFIED {
+        addresses.push((Ipv4Addr::UNSPECIFIED, address.port()).into());
+    }
     let listener =
-        TcpListener::bind(address).with_context(|| format!("cannot listen on {address}; choose another {flag}"))?;
+        TcpListener::bind(&*addresses).with_context(|| format!("cannot listen on {address}; choose another {flag}"))?;
     listener.set_nonblocking(true)?;
     Ok(listener)
 }

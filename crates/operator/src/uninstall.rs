@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use axum::http::Method;
 use kube::Client;
-use sparkquota_reconciler::{release_all, remove_labels};
+use serde_json::{Value, json};
+use sparkquota_reconciler::{api, release_all, remove_labels};
 
 /// API servers take a moment to stop gating, so one clean pass proves nothing.
 const CLEAN_PASSES: usize = 2;
@@ -24,4 +26,23 @@ pub async fn run(client: &Client) -> Result<()> {
         tokio::time::sleep(Duration::from_secs(2)).await;
     }
     bail!("namespaces or pods keep being gated: delete the operator first, then run this again")
+}
+
+/// Returns once the chart's hook has swapped this account's rights for those of uninstalling. The hook's own Job may
+/// have an image that cannot run, so a replica that is still terminating does the work too.
+pub async fn has_begun(client: &Client) {
+    loop {
+        if may(client, "release", "").await == Some(true) && may(client, "update", "status").await == Some(false) {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}
+
+async fn may(client: &Client, verb: &str, subresource: &str) -> Option<bool> {
+    let asked = json!({"group": "sparkquota.io", "resource": "sparkquotas", "subresource": subresource, "verb": verb});
+    let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+    let review: Value =
+        api::store(client, Method::POST, path, &json!({"spec": {"resourceAttributes": asked}})).await.ok()?;
+    review["status"]["allowed"].as_bool()
 }

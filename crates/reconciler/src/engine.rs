@@ -5,9 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use kube::Client;
-use parking_lot::Mutex;
-use sparkquota_footprint::launcher::Declared;
-use sparkquota_ledger::{Ledger, Millis, Outlook};
+use parking_lot::{Mutex, MutexGuard};
+use sparkquota_ledger::{Ledger, Millis};
 use tokio::time::{Instant, sleep_until};
 
 use crate::enforcement::Enforcer;
@@ -29,6 +28,8 @@ pub struct Settings {
     pub namespace: String,
     pub identity: String,
     pub lease: Duration,
+    /// For how long a deleted quota or pool stays in force.
+    pub grace_seconds: u32,
     /// Never change a pod or a namespace.
     pub report_only: bool,
     pub pace: Pace,
@@ -55,12 +56,9 @@ impl Shared {
         self.started.elapsed().as_secs() < self.heartbeat.load(Ordering::Relaxed) + 60
     }
 
-    /// It may block, so not on a thread that serves other requests.
-    pub fn foresee(&self, declared: &Declared) -> Option<Outlook> {
-        if !self.is_loaded() {
-            return None;
-        }
-        self.ledger.try_lock_for(LOCK_PATIENCE)?.foresee(declared)
+    /// `None` until the cluster is loaded. It may block, so not on a thread that serves other requests.
+    pub fn ledger(&self) -> Option<MutexGuard<'_, Ledger>> {
+        if self.is_loaded() { self.ledger.try_lock_for(LOCK_PATIENCE) } else { None }
     }
 }
 
@@ -89,6 +87,7 @@ impl Engine {
         config.read_timeout = Some(settings.lease * 2 + Duration::from_secs(10));
         let client = Client::try_from(config.clone())?;
         let mut observer = Observer::start(client.clone(), None, settings.lease * 2);
+        observer.view.grace = Millis::from(settings.grace_seconds) * 1000;
         if !settings.report_only {
             observer.follow(Source::Namespaces);
         }
@@ -101,8 +100,7 @@ impl Engine {
             started: Instant::now(),
             heartbeat: AtomicU64::new(0),
         });
-        let mut enforcer = Enforcer::default();
-        enforcer.report_only = settings.report_only;
+        let enforcer = Enforcer::new(settings.report_only);
         Ok(Self {
             shared,
             settings,
@@ -177,8 +175,8 @@ impl Engine {
         if let Some((pod, outcome)) = done.write {
             view.ledger().finish_write(pod, outcome);
         }
-        if let (Some(event), Some(pen)) = (done.event, &self.pen) {
-            self.writer.announce(event, pen);
+        if let Some(pen) = &self.pen {
+            done.events.into_iter().for_each(|event| self.writer.announce(event, pen));
         }
     }
 
@@ -202,7 +200,7 @@ impl Engine {
         }
         let view = &mut self.observer.view;
         for key in self.publisher.observe(view, self.pen.is_some()) {
-            let _ = self.shared.health.preemptions.remove_label_values(&[&*key.namespace, &*key.name]);
+            self.shared.health.forget_quota(&key);
         }
         if blind || !view.is_whole() {
             return None;
@@ -235,7 +233,7 @@ impl Engine {
         let mut decision_due = None;
         if !self.settings.report_only && self.barrier.is_none_or(|ticket| view.ticket >= ticket) {
             let effects = view.ledger().act();
-            effects.into_iter().for_each(|effect| self.writer.submit(effect, pen));
+            effects.into_iter().for_each(|effect| self.writer.submit(effect, view, pen));
             decision_due = view.ledger().next_deadline();
         }
         self.writer.dispatch(pen);

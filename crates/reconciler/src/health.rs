@@ -4,8 +4,12 @@ use prometheus::core::Collector;
 use prometheus::{
     GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
 };
+use sparkquota_footprint::launcher::gateway::GATEWAYS;
+use sparkquota_ledger::{Abandoned, QuotaKey};
 
 use crate::api::Failure;
+
+const UNKNOWN_GATEWAY: &str = "unknown";
 
 #[derive(Clone)]
 pub struct Health {
@@ -17,6 +21,7 @@ pub struct Health {
     pub(crate) status_lag: Histogram,
     pub(crate) wait: HistogramVec,
     pub(crate) preemptions: IntCounterVec,
+    abandoned: IntCounterVec,
     pub(crate) unreadable: IntCounter,
     pub(crate) dropped_events: IntCounter,
     pub webhook: Histogram,
@@ -60,6 +65,13 @@ impl Health {
                 Opts::new("sparkquota_preemptions_total", "Executors evicted from a quota."),
                 &["namespace", "quota"],
             )?,
+            abandoned: IntCounterVec::new(
+                Opts::new(
+                    "sparkquota_abandoned_drivers_total",
+                    "Drivers deleted while they were held, by the tool that submitted them, or unknown.",
+                ),
+                &["namespace", "quota", "gateway"],
+            )?,
             unreadable: IntCounter::new(
                 "sparkquota_unreadable_pods_total",
                 "Pod updates that could not be read. The log names them.",
@@ -83,7 +95,7 @@ impl Health {
         Ok(health)
     }
 
-    pub fn collectors(&self) -> [Box<dyn Collector>; 10] {
+    pub fn collectors(&self) -> [Box<dyn Collector>; 11] {
         let own = self.clone();
         [
             Box::new(own.leader),
@@ -93,10 +105,23 @@ impl Health {
             Box::new(own.status_lag),
             Box::new(own.wait),
             Box::new(own.preemptions),
+            Box::new(own.abandoned),
             Box::new(own.unreadable),
             Box::new(own.dropped_events),
             Box::new(own.webhook),
         ]
+    }
+
+    pub(crate) fn count_abandoned(&self, driver: &Abandoned) {
+        let gateway = driver.gateway.map_or(UNKNOWN_GATEWAY, |gateway| gateway.name);
+        self.abandoned.with_label_values(&[&driver.quota.namespace, &driver.quota.name, gateway]).inc();
+    }
+
+    pub(crate) fn forget_quota(&self, key: &QuotaKey) {
+        let _ = self.preemptions.remove_label_values(&[&*key.namespace, &*key.name]);
+        for gateway in GATEWAYS.iter().map(|gateway| gateway.name).chain([UNKNOWN_GATEWAY]) {
+            let _ = self.abandoned.remove_label_values(&[&key.namespace, &key.name, gateway]);
+        }
     }
 
     pub(crate) fn count_write<T>(&self, kind: &str, outcome: &Result<T, Failure>) {

@@ -19,6 +19,14 @@ use crate::api::{self, Failure};
 
 pub const NAME: &str = "sparkquota";
 
+/// In seconds since 1970. While the lease has this label, the chart's policy refuses writes from earlier terms. That
+/// slows every update of a pod, so it is on only while such a write can still come.
+const FENCED_UNTIL: &str = "sparkquota.io/fenced-until";
+/// The last leader fell silent. If its machine was only paused, it wakes believing that it leads.
+const FENCE_AFTER_TAKEOVER: Duration = Duration::from_secs(24 * 3600);
+/// The last term is known to be over, and only requests on their way remain. The API server drops those within a minute.
+const FENCE_AFTER_HANDOVER: Duration = Duration::from_secs(60);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Term {
     /// The lease's UID and its count of transitions. The chart's admission policy refuses a release from an earlier term.
@@ -94,6 +102,16 @@ impl Election {
     }
 }
 
+/// Labels the lease for at least this much longer, and takes the label off once its time is over.
+fn keep_fenced(lease: &mut Lease, at_least: Duration) {
+    let (labels, now) = (lease.metadata.labels.get_or_insert_default(), Timestamp::now().as_second());
+    let stored = labels.remove(FENCED_UNTIL).and_then(|until| until.parse().ok()).unwrap_or(0);
+    let until = now.saturating_add_unsigned(at_least.as_secs()).max(stored);
+    if until > now {
+        labels.insert(FENCED_UNTIL.to_owned(), until.to_string());
+    }
+}
+
 struct Candidate {
     client: Client,
     leases: String,
@@ -162,6 +180,13 @@ impl Candidate {
         let (sent, now) = (Instant::now(), Some(MicroTime(Timestamp::now())));
         let old = lease.spec.take().unwrap_or_default();
         let number = term.map_or(old.lease_transitions.map_or(0, |number| number.wrapping_add(1)), |term| term.number);
+        let is_taken_from_another = old.holder_identity.is_some_and(|it| !it.is_empty() && it != self.identity);
+        let fence_for = match term {
+            None if is_taken_from_another => FENCE_AFTER_TAKEOVER,
+            None if number > 0 => FENCE_AFTER_HANDOVER,
+            _ => Duration::ZERO,
+        };
+        keep_fenced(&mut lease, fence_for);
         lease.metadata.name = Some(NAME.to_owned());
         lease.spec = Some(LeaseSpec {
             holder_identity: Some(self.identity.clone()),

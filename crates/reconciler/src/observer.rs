@@ -18,6 +18,9 @@ use crate::write::lookups::try_answer;
 /// Inputs that may queue before the watches are made to wait.
 const BACKLOG: usize = 32;
 
+/// For how long a deleted quota or pool stays in force, by default. It outlasts a failover.
+pub const GRACE_SECONDS: u32 = 60;
+
 /// Keeps a [`View`] current. Its watches end when it is dropped.
 pub struct Observer {
     pub view: View,
@@ -45,6 +48,7 @@ impl Observer {
             tasks: JoinSet::new(),
             clock: Clock::default(),
         };
+        observer.view.grace = Millis::from(GRACE_SECONDS) * 1000;
         let declared = KINDS.iter().map(|kind| Source::Declared(kind.launcher));
         [Source::Pods(PodSet::Spark), Source::Quotas, Source::Pools]
             .into_iter()

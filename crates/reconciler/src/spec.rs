@@ -2,8 +2,12 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_path_to_error::Segment;
 use sparkquota_crd as crd;
 use sparkquota_footprint::launcher::Object;
 use sparkquota_footprint::{BadValue, Operator, Requirement, Selector};
@@ -13,7 +17,7 @@ use sparkquota_ledger::{
 };
 
 use crate::amounts;
-use crate::status::Record;
+use crate::status::{Kind, Record};
 
 #[derive(Clone, Debug)]
 pub struct QuotaObject {
@@ -21,6 +25,7 @@ pub struct QuotaObject {
     pub rules: Arc<QuotaRules>,
     pub warn_at_percent: u32,
     pub problems: Vec<BadValue>,
+    pub source: RulesFrom,
     pub record: Record,
 }
 
@@ -30,7 +35,17 @@ pub struct PoolObject {
     pub rules: PoolRules,
     pub nodes: Option<Selector>,
     pub problems: Vec<BadValue>,
+    pub source: RulesFrom,
     pub record: Record,
+}
+
+/// A spec that cannot be decoded, as after a rollback, must not lose its limits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RulesFrom {
+    WholeSpec,
+    ReadableFields,
+    /// The last that this process could read.
+    EarlierSpec,
 }
 
 /// The schema refuses negative numbers.
@@ -43,18 +58,48 @@ fn weight(weight: f64) -> u64 {
     ((weight.min(1e6) * WEIGHT_ONE as f64).round() as u64).max(u64::from(weight > 0.0))
 }
 
-fn or_default<T: Default>(read: Result<T, BadValue>, problems: &mut Vec<BadValue>) -> T {
-    read.unwrap_or_else(|problem| {
-        problems.push(problem);
-        T::default()
-    })
+/// The spec without what cannot be decoded, and the paths of those parts.
+fn decode<T: DeserializeOwned + Default>(object: &Object, problems: &mut Vec<BadValue>) -> (T, Vec<String>) {
+    const MOST_UNREADABLE: usize = 20;
+    match object.spec() {
+        Ok(spec) => return (spec, Vec::new()),
+        Err(problem) => problems.push(problem),
+    }
+    let (mut spec, mut lost): (Value, _) = (object.spec().unwrap_or_default(), Vec::new());
+    for _ in 0..MOST_UNREADABLE {
+        let error = match serde_path_to_error::deserialize(&spec) {
+            Ok(spec) => return (spec, lost),
+            Err(error) => error,
+        };
+        // A list is dropped whole.
+        let keys = error.path().iter().map_while(|segment| match segment {
+            Segment::Map { key } => Some(key.as_str()),
+            _ => None,
+        });
+        let keys: Vec<_> = keys.collect();
+        let Some((field, parents)) = keys.split_last() else { break };
+        let parent = parents.iter().try_fold(&mut spec, |value, key| value.get_mut(key));
+        parent.and_then(Value::as_object_mut).map(|fields| fields.remove(*field));
+        lost.push(keys.join("."));
+    }
+    (T::default(), vec!["mode".to_owned(), "hard".to_owned()])
+}
+
+fn has_lost_a_ceiling(lost: &[String]) -> bool {
+    lost.iter().any(|path| ["hard", "pool", "parent", "capacityFrom"].iter().any(|field| path.starts_with(field)))
+}
+
+fn source(lost: &[String]) -> RulesFrom {
+    if lost.is_empty() { RulesFrom::WholeSpec } else { RulesFrom::ReadableFields }
 }
 
 impl QuotaObject {
     pub fn of(object: &Object) -> Self {
         let mut found = Vec::new();
         let problems = &mut found;
-        let spec: crd::SparkQuotaSpec = or_default(object.spec(), problems);
+        let (spec, lost) = decode::<crd::SparkQuotaSpec>(object, problems);
+        let record = Record::of(object);
+        let created = object.metadata.creation_timestamp.as_ref().and_then(|time| time.parse::<Timestamp>().ok());
         let budget = spec.budget.unwrap_or_default();
         let zone = TimeZone::get(&budget.time_zone).unwrap_or_else(|_| {
             let problem = "is not a time zone such as Europe/Berlin; UTC is used";
@@ -67,14 +112,16 @@ impl QuotaObject {
             crd::Period::Monthly => Period::Monthly,
         };
         let rules = QuotaRules {
+            created: created.map_or(0, |time| time.as_millisecond()),
             sharing: Sharing {
                 parent: spec.pool,
                 hard: amounts::read("spec.hard", &spec.hard, 1, problems),
                 guaranteed: amounts::read("spec.guaranteed", &spec.guaranteed, 1, problems),
                 weight: weight(spec.weight),
                 max_running_apps: spec.max_running_apps.map(count),
+                is_capacity_unknown: has_lost_a_ceiling(&lost),
             },
-            enforce: spec.mode == crd::Mode::Enforce,
+            enforce: spec.mode == crd::Mode::Enforce || (record.was_enforcing && lost.iter().any(|it| it == "mode")),
             selector: spec.selector.map(|labels| selector(labels, problems)),
             count_other_pods: spec.count_other_pods,
             reject_when_full: spec.when_full == crd::WhenFull::Reject,
@@ -96,7 +143,8 @@ impl QuotaObject {
             rules: Arc::new(rules),
             warn_at_percent: count(spec.warn_at_percent),
             problems: found,
-            record: Record::of(object),
+            source: source(&lost),
+            record,
         }
     }
 }
@@ -154,7 +202,7 @@ fn selector(labels: LabelSelector, problems: &mut Vec<BadValue>) -> Selector {
 impl PoolObject {
     pub fn of(object: &Object) -> Self {
         let mut problems = Vec::new();
-        let spec: crd::SparkQuotaPoolSpec = or_default(object.spec(), &mut problems);
+        let (spec, lost) = decode::<crd::SparkQuotaPoolSpec>(object, &mut problems);
         let rules = PoolRules {
             sharing: Sharing {
                 parent: spec.parent,
@@ -162,6 +210,7 @@ impl PoolObject {
                 guaranteed: amounts::read("spec.guaranteed", &spec.guaranteed, 1, &mut problems),
                 weight: weight(spec.weight),
                 max_running_apps: spec.max_running_apps.map(count),
+                is_capacity_unknown: has_lost_a_ceiling(&lost),
             },
             preemption: preemption(spec.preemption.unwrap_or_default()),
         };
@@ -171,7 +220,24 @@ impl PoolObject {
             nodes: labels
                 .map(|labels| Selector(labels.iter().map(|(key, value)| Requirement::equals(key, value)).collect())),
             problems,
+            source: source(&lost),
             record: Record::of(object),
         }
+    }
+
+    /// As a member's status tells of it.
+    pub fn recalled(pool: &crd::PoolAbove, parent: Option<String>) -> Self {
+        let sharing = Sharing {
+            parent,
+            hard: amounts::from_figures(&pool.hard),
+            guaranteed: amounts::from_figures(&pool.guaranteed),
+            weight: weight(pool.weight),
+            max_running_apps: pool.max_running_apps.and_then(|max| max.try_into().ok()),
+            is_capacity_unknown: pool.hard.is_empty() && pool.summary.state == Kind::Ready.events().0,
+        };
+        let mut record = Record::of(&Object::default());
+        record.committed = amounts::from_figures(&pool.committed).to_resources();
+        let rules = PoolRules { sharing, preemption: PreemptionRules::default() };
+        Self { rules, nodes: None, problems: Vec::new(), source: RulesFrom::EarlierSpec, record }
     }
 }

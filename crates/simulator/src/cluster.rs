@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use fastrand::Rng;
 use sparkquota_footprint::Uid;
 use sparkquota_ledger::{
-    Change, Effect, Ledger, LevelReport, Lookup, Millis, Notice, Outcome, PoolRules, QuotaKey, QuotaReport, QuotaRules,
-    Reason, Release, RunKey, Wait,
+    Abandoned, Change, Effect, Ledger, Lookup, Millis, Notice, Outcome, PoolRules, QuotaKey, QuotaReport, QuotaRules,
+    Release, RunKey,
 };
 
 use crate::api_server::{self, Faults, Landed};
@@ -49,6 +49,7 @@ pub struct Cluster {
     /// When a quota or a pool was last edited.
     pub edited: Millis,
     pub notices: Vec<Notice>,
+    pub abandoned: Vec<Abandoned>,
     /// When, which pod and why.
     pub evictions: Vec<(Millis, String, String)>,
     pub lookups: usize,
@@ -89,6 +90,7 @@ impl Cluster {
             audit: None,
             edited: 0,
             notices: Vec::new(),
+            abandoned: Vec::new(),
             evictions: Vec::new(),
             lookups: 0,
             jobs: Vec::new(),
@@ -293,8 +295,10 @@ impl Cluster {
     }
 
     fn carry_out(&mut self, effect: Effect) {
-        if let Effect::Notify(notice) = effect {
-            return self.notices.push(*notice);
+        match effect {
+            Effect::Notify(notice) => return self.notices.push(*notice),
+            Effect::Abandoned(driver) => return self.abandoned.push(*driver),
+            _ => {}
         }
         if let Effect::Release(release) = &effect
             && let Some(stamp) = release.stamp.as_ref().filter(|stamp| stamp.floor.is_some())
@@ -358,7 +362,7 @@ impl Cluster {
             Effect::Verify { pod, was_release } => {
                 Some((pod.uid, api_server::verify(self.jobs.get(job_of(pod.uid))?, pod.uid, *was_release)))
             }
-            Effect::Notify(_) => None,
+            Effect::Notify(_) | Effect::Abandoned(_) => None,
         }
     }
 
@@ -443,50 +447,6 @@ impl Cluster {
         self.ledger.settle(self.now);
         resume(&mut self.ledger, statuses);
         self.advance(0);
-    }
-
-    fn index_of(&self, name: &str) -> usize {
-        self.jobs.iter().position(|job| job.app.name == name).unwrap_or_else(|| panic!("no job is named {name}"))
-    }
-
-    pub fn job(&self, name: &str) -> &Job {
-        &self.jobs[self.index_of(name)]
-    }
-
-    pub fn started(&self) -> Vec<&str> {
-        self.jobs.iter().filter(|job| job.is_started()).map(|job| job.app.name.as_str()).collect()
-    }
-
-    /// How many executors each of them runs.
-    pub fn executors<const N: usize>(&self, names: [&str; N]) -> [usize; N] {
-        names.map(|name| self.job(name).running())
-    }
-
-    pub fn report(&self, quota: &str) -> QuotaReport {
-        self.ledger.quota_report(&key(quota), None).unwrap_or_else(|| panic!("no quota is named {quota}"))
-    }
-
-    pub fn pool(&self, name: &str) -> LevelReport {
-        self.ledger.pool_report(name).unwrap_or_else(|| panic!("no pool is named {name}"))
-    }
-
-    /// A quota's used, reserved and waiting cores.
-    pub fn cores(&self, quota: &str) -> [i128; 3] {
-        let totals = self.report(quota).level.totals;
-        [totals.used, totals.reserved, totals.waiting].map(|amount| amount.cpu / 1000)
-    }
-
-    pub fn wait(&self, name: &str) -> Wait {
-        let app = &self.job(name).app;
-        self.ledger.why_held(&app.namespace, &app.id()).unwrap_or_else(|| panic!("{name} has no reason to wait"))
-    }
-
-    pub fn reason(&self, name: &str) -> Reason {
-        self.wait(name).reason
-    }
-
-    pub fn evicted(&self) -> Vec<&str> {
-        self.evictions.iter().map(|(_, pod, _)| pod.as_str()).collect()
     }
 }
 

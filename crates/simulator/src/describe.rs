@@ -170,6 +170,8 @@ pub struct App {
     pub is_barrier: bool,
     /// How long its pods take to terminate.
     pub grace: Millis,
+    /// Its executors get all of that when they are evicted.
+    pub is_decommissioned: bool,
     /// How much longer than that a finalizer or a lost node keeps them.
     pub lingers: Millis,
     /// How long after its driver its ConfigMap appears.
@@ -201,6 +203,7 @@ pub fn app(name: &str) -> App {
         work: Work::Endless,
         is_barrier: false,
         grace: 0,
+        is_decommissioned: false,
         lingers: 0,
         settings_after: 0,
         cleans_up: false,

@@ -15,8 +15,6 @@ use crate::objects::{is_charged, serial_of, uid};
 const MOST_HELD: usize = 1000;
 /// The tasks that an evicted executor was running are run again.
 const WORK_LOST: Millis = 60_000;
-/// The grace that the operator gives a victim.
-const EVICTION_GRACE: Millis = 30_000;
 
 /// The API server's counter of resource versions.
 pub(crate) type Versions = Rc<Cell<u64>>;
@@ -181,7 +179,7 @@ impl Job {
             *left += ran_for.min(WORK_LOST);
         }
         self.evictions += 1;
-        self.terminate(uid, self.app.grace.min(EVICTION_GRACE));
+        self.terminate(uid, Millis::from(self.app.eviction_grace()) * 1000);
     }
 
     fn terminate(&mut self, uid: Uid, grace: Millis) {

@@ -7,6 +7,7 @@
 //! ```
 
 mod api_server;
+mod by_name;
 mod cluster;
 pub mod describe;
 mod job;

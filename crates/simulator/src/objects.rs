@@ -2,6 +2,7 @@
 
 use sparkquota_footprint::launcher::submit::SettingsSource;
 use sparkquota_footprint::launcher::{AppName, Declared, Launcher, Stage, app_of, kubeflow};
+use sparkquota_footprint::pod::USUAL_GRACE;
 use sparkquota_footprint::{Labels, Owner, Phase, PodFacts, Role, Shape, Uid, marks};
 use sparkquota_ledger::Millis;
 
@@ -40,6 +41,7 @@ impl App {
             labels: self.labels.iter().map(|(key, value)| (key, value)).collect(),
             user: self.user.clone(),
             min_executors: self.min_executors,
+            schedule: None,
             stage,
             footprint: Ok(self.footprint.clone()),
         }
@@ -77,6 +79,8 @@ impl App {
                 labels,
                 priority: self.priority,
                 profile: 0,
+                grace: self.eviction_grace(),
+                is_decommissioned: self.is_decommissioned,
                 user: self.user.clone(),
                 min_executors: self.min_executors.map(Ok),
                 stamp: None,
@@ -84,6 +88,12 @@ impl App {
                 settings: is_driver.then(settings),
             },
         }
+    }
+
+    /// In seconds.
+    pub(crate) fn eviction_grace(&self) -> u16 {
+        let own = u16::try_from(self.grace / 1000).unwrap_or(u16::MAX);
+        if self.is_decommissioned { own } else { own.min(USUAL_GRACE) }
     }
 
     pub(crate) fn executor_name(&self, uid: Uid) -> String {

@@ -52,6 +52,23 @@ groups:
     annotations:
       summary: "Pods in quota {{ $labels.namespace }}/{{ $labels.quota }} started without passing the queue."
       runbook: docs/alerts.md#sparkquotabypassed
+  - alert: SparkQuotaPiledUp
+    expr: max by (namespace, quota) (sparkquota_condition{condition="PiledUp"}) == 1
+    for: 1m
+    labels: {severity: warning}
+    annotations:
+      summary: "An application in quota {{ $labels.namespace }}/{{ $labels.quota }} has over 200 held pods."
+      runbook: docs/alerts.md#sparkquotapiledup
+  - alert: SparkQuotaGatewayGaveUp
+    # A series is new at its first count, which `increase` cannot see.
+    expr: >-
+      sum by (namespace, quota, gateway) (
+        increase(sparkquota_abandoned_drivers_total{gateway!="unknown"}[10m]) > 0
+        or sparkquota_abandoned_drivers_total{gateway!="unknown"} unless sparkquota_abandoned_drivers_total offset 10m)
+    labels: {severity: warning}
+    annotations:
+      summary: "A driver from {{ $labels.gateway }} was deleted while it waited in quota {{ $labels.namespace }}/{{ $labels.quota }}."
+      runbook: docs/alerts.md#sparkquotagatewaygaveup
   - alert: SparkQuotaNotEnforcing
     expr: max by (namespace, quota) (sparkquota_condition{condition="Enforcing"}) == 0
     for: 5m

@@ -7,16 +7,48 @@
 system:serviceaccount:{{ .Release.Namespace }}:sparkquota
 {{- end }}
 
+{{/* `helm upgrade --reuse-values` leaves out the values that the earlier chart lacked, so their defaults are here too. */}}
+{{- define "sparkquota.metricsPort" -}}
+{{ (.Values.metrics).port | default 8080 }}
+{{- end }}
+
+{{/* On the host's network, the kubelet has 10250. */}}
+{{- define "sparkquota.webhookPort" -}}
+{{ .Values.webhook.port | default (.Values.hostNetwork | default false | ternary 9443 10250) }}
+{{- end }}
+
 {{/* The API version of MutatingAdmissionPolicy if a policy adds the gate; nothing if the webhook does. v1beta1 is never
-chosen unasked: an API server can serve it and, with the feature gate off, apply no policy. */}}
+chosen unasked: an API server can serve it and, with the feature gate off, apply no policy. `helm template` knows no
+kinds, so there the version of Kubernetes decides. */}}
 {{- define "sparkquota.gatePolicyVersion" -}}
 {{- $gate := .Values.enforcement.gate }}
+{{- $served := .Capabilities.APIVersions }}
+{{- $isStable := semverCompare ">=1.36.0-0" .Capabilities.KubeVersion.Version }}
+{{- if $served.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy" }}
+{{- $isStable = false }}
+{{- end }}
 {{- if eq $gate "webhook" }}
-{{- else if .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/MutatingAdmissionPolicy" -}}
+{{- else if or $isStable ($served.Has "admissionregistration.k8s.io/v1/MutatingAdmissionPolicy") -}}
 admissionregistration.k8s.io/v1
 {{- else if eq $gate "policy" -}}
 admissionregistration.k8s.io/v1beta1
 {{- end }}
+{{- end }}
+
+{{/* The operator's probe is an event with an executor's label, sent as a dry run. */}}
+{{- define "sparkquota.newPodsAndProbes" -}}
+- {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+- {apiGroups: [events.k8s.io], apiVersions: [v1], operations: [CREATE], resources: [events]}
+{{- end }}
+
+{{/* CEL: whether a ConfigMap is one that Spark made for a driver. They have no labels. */}}
+{{- define "sparkquota.driverSettings" -}}
+request.name.endsWith('-conf-map') && !request.name.startsWith('spark-exec-') && object.?data[?'spark.properties'].hasValue()
+{{- end }}
+
+{{/* OpenShift admits a pod anew when its gate is lifted, under the constraints that the one who lifts it may use. */}}
+{{- define "sparkquota.openShiftRule" -}}
+- {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], verbs: [use]}
 {{- end }}
 
 {{/* Only namespaces with an enforcing quota ever depend on the operator. */}}
@@ -40,7 +72,7 @@ authorizer.group('sparkquota.io').resource('sparkquotas').namespace(request.name
   operations: [CREATE, UPDATE]
   resources: [sparkapplications, scheduledsparkapplications]
 - apiGroups: [spark.apache.org]
-  apiVersions: [v1]
+  apiVersions: ["*"]
   operations: [CREATE, UPDATE]
   resources: [sparkapplications]
 {{- end }}
@@ -54,7 +86,8 @@ spec: {policyName: {{ . }}, validationActions: [Deny]}
 
 {{/* What the Deployment's and the uninstall Job's pods share. It passes Pod Security "restricted". */}}
 {{- define "sparkquota.pod" -}}
-securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
+{{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") -}}
+securityContext: {{ mergeOverwrite $restricted (.Values.podSecurityContext | default dict) | toJson }}
 enableServiceLinks: false
 {{- with .Values.image.pullSecrets }}
 imagePullSecrets: {{ toJson . }}
@@ -68,9 +101,16 @@ nodeSelector: {{ toJson . }}
 {{- with .Values.tolerations }}
 tolerations: {{ toJson . }}
 {{- end }}
+{{- with .Values.affinity }}
+affinity: {{ toJson . }}
+{{- end }}
 containers:
 - name: sparkquota
+  {{- if .Values.image.digest }}
+  image: {{ printf "%s@%s" .Values.image.repository .Values.image.digest | quote }}
+  {{- else }}
   image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
+  {{- end }}
   imagePullPolicy: {{ .Values.image.pullPolicy }}
   securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
   resources: {{ toJson .Values.resources }}

@@ -409,7 +409,7 @@ spec:
               conditions:
                 description: |-
                   `Ready`, `NearLimit`, `Exceeded`, `Enforcing`, `Starved` and `BudgetSpent`; and, only while they are true,
-                  `Unsizable`, `Bypassed`, `Overlap` and `Oversubscribed`.
+                  `Unsizable`, `Bypassed`, `PiledUp`, `Overlap` and `Oversubscribed`.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -546,6 +546,95 @@ spec:
                 - podUid
                 - since
                 type: object
+              pools:
+                description: >-
+                  The pools above it, nearest first. They are here for tenants, who may not read
+                  pools.
+                items:
+                  properties:
+                    apps:
+                      description: From its status.
+                      properties:
+                        running:
+                          description: Started and unfinished. Under `Observe`, every live application.
+                          format: int64
+                          type: integer
+                        waiting:
+                          description: Yet to start.
+                          format: int64
+                          type: integer
+                      required:
+                      - running
+                      - waiting
+                      type: object
+                    committed:
+                      additionalProperties:
+                        type: string
+                      description: Its `used + reserved`.
+                      type: object
+                    fairShare:
+                      additionalProperties:
+                        type: string
+                      description: From its status.
+                      type: object
+                    guaranteed:
+                      additionalProperties:
+                        type: string
+                      description: From its status.
+                      type: object
+                    hard:
+                      additionalProperties:
+                        type: string
+                      description: Its ceiling, with what its nodes give.
+                      type: object
+                    maxRunningApps:
+                      description: From its spec.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    name:
+                      description: Of the SparkQuotaPool.
+                      type: string
+                    summary:
+                      description: From its status.
+                      properties:
+                        cpu:
+                          description: "`used + reserved`, over `hard`."
+                          type: string
+                        fairShare:
+                          description: Cpu and memory of `fairShare`.
+                          nullable: true
+                          type: string
+                        memory:
+                          description: "`used + reserved`, over `hard`."
+                          type: string
+                        state:
+                          description: The most pressing condition, or `OK`.
+                          type: string
+                        steadyFairShare:
+                          description: Cpu and memory of `steadyFairShare`.
+                          nullable: true
+                          type: string
+                        use:
+                          description: The highest percentage of any limit.
+                          type: string
+                      required:
+                      - cpu
+                      - memory
+                      - state
+                      - use
+                      type: object
+                    weight:
+                      description: From its spec.
+                      format: double
+                      type: number
+                  required:
+                  - apps
+                  - name
+                  - summary
+                  - weight
+                  type: object
+                type: array
               recurring:
                 additionalProperties:
                   type: string
@@ -785,8 +874,8 @@ spec:
                       type: string
                     default: {}
                     description: >-
-                      The allocatable cpu, memory, pods and devices of the nodes with these labels;
-                      `{}` is every node.
+                      The cpu, memory, pods and devices of the usable nodes with these labels, less
+                      what DaemonSets take; `{}` is every node.
                     type: object
                 type: object
               guaranteed:
@@ -903,7 +992,7 @@ spec:
               conditions:
                 description: |-
                   `Ready`, `NearLimit`, `Exceeded`, `Enforcing`, `Starved` and `BudgetSpent`; and, only while they are true,
-                  `Unsizable`, `Bypassed`, `Overlap` and `Oversubscribed`.
+                  `Unsizable`, `Bypassed`, `PiledUp`, `Overlap` and `Oversubscribed`.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -2,7 +2,7 @@
 {{- $operator := printf "request.userInfo.username == '%s'" (include "sparkquota.user" .) }}
 {{- $admin := include "sparkquota.may" "release" }}
 {{- $stamps := "['sparkquota.io/quota', 'sparkquota.io/floor', 'sparkquota.io/released', 'sparkquota.io/order']" }}
-{{- $namespaceNotes := "['sparkquota.io/enforced-since', 'sparkquota.io/quota-labels']" }}
+{{- $namespaceNotes := "['sparkquota.io/enforced-since', 'sparkquota.io/quotas', 'sparkquota.io/quota-labels']" }}
 {{- /* The API server converts a pod three times for a policy's validations, and once for its match conditions. So in the
 policies on pods, a match condition lets the common request through. */}}
 # Stamps count only on a pod that is not held, and a user's name only on one that queued. Admission gates a pod and names
@@ -54,9 +54,13 @@ spec:
       ? object.metadata.?labels[?'spark-role'].hasValue() || oldObject.metadata.?labels[?'spark-role'].hasValue()
       : !(object.spec.?schedulingGates.orValue([]).map(g, g.name)
           == oldObject.spec.?schedulingGates.orValue([]).map(g, g.name).filter(name, name != 'sparkquota.io/admission')
-        && object.metadata.?labels == oldObject.metadata.?labels
+        && (object.metadata.?labels == oldObject.metadata.?labels
+          || (object.metadata.?labels[?'spark-role'].orValue('') == 'executor'
+            && [object, oldObject].all(pod, pod.metadata.?labels.orValue({}).all(key,
+              key == 'spark-exec-id' || object.metadata.?labels[?key] == oldObject.metadata.?labels[?key]))))
         && [object, oldObject].all(pod, pod.metadata.?annotations.orValue({}).all(key,
-          key in {{ $stamps }} || object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]))
+          key in {{ $stamps }} || object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]
+          || key == 'openshift.io/scc' || key.startsWith('security.openshift.io/')))
         && object.metadata.?finalizers == oldObject.metadata.?finalizers
         && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
         && object.spec.containers.map(c, c.image) == oldObject.spec.containers.map(c, c.image)
@@ -110,13 +114,14 @@ spec:
     message: The labels of a held pod that choose its SparkQuota or its user cannot be changed.
     reason: Forbidden
   - expression: "!variables.operator"
-    message: SparkQuota may only lift its own gate and write its own stamps.
+    message: SparkQuota may only lift its own gate, write its own stamps, and hide an executor's id to evict it.
     reason: Forbidden
 ---
 {{ include "sparkquota.binding" "sparkquota-pod-edits" }}
 ---
 # A leader that froze with a release in hand may send it after another has taken over. Each release names its lease
 # and term. The API server may go on caching a lease that was deleted, so only terms of one lease are compared.
+# The lease is labelled for as long as an earlier leader may still write; at other times this policy costs nothing.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -145,7 +150,10 @@ metadata: {name: sparkquota-fence}
 spec:
   policyName: sparkquota-fence
   validationActions: [Deny]
-  paramRef: {name: sparkquota, namespace: {{ .Release.Namespace }}, parameterNotFoundAction: Allow}
+  paramRef:
+    namespace: {{ .Release.Namespace }}
+    selector: {matchExpressions: [{key: sparkquota.io/fenced-until, operator: Exists}]}
+    parameterNotFoundAction: Allow
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -8,7 +8,7 @@ metadata:
 spec:
   selector: {matchLabels: {app.kubernetes.io/name: sparkquota}}
   # Without honorLabels, every series' namespace would become the operator's own.
-  endpoints: [{port: metrics, honorLabels: true}]
+  endpoints: [{port: metrics, honorLabels: true{{ with .Values.serviceMonitor.interval }}, interval: {{ quote . }}{{ end }}}]
 {{- end }}
 {{- if .Values.prometheusRule.enabled }}
 ---
@@ -19,7 +19,23 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{ toJson .Values.prometheusRule.labels }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+  {{- $changes := deepCopy (.Values.prometheusRule.alerts | default dict) }}
+  groups:
+  - name: sparkquota
+    rules:
+    {{- range $rule := (.Files.Get "files/alerts.yaml" | fromYaml).groups | first | dig "rules" list }}
+    {{- $change := get $changes $rule.alert | default dict }}
+    {{- $_ := unset $changes $rule.alert }}
+    {{- $url := printf "%s#%s" ($.Values.prometheusRule.runbookUrl | default "docs/alerts.md") (lower $rule.alert) }}
+    {{- $_ := set $rule.annotations "runbook_url" $url }}
+    {{- $_ := mergeOverwrite $rule.labels (pick $change "severity") }}
+    {{- if dig "enabled" true $change }}
+    - {{ mergeOverwrite $rule (pick $change "expr" "for") | toJson }}
+    {{- end }}
+    {{- end }}
+  {{- if $changes }}
+  {{- fail (printf "prometheusRule.alerts: there is no alert named %s" (keys $changes | join ", ")) }}
+  {{- end }}
 {{- end }}
 {{- if .Values.dashboard.enabled }}
 ---

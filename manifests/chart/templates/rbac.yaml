@@ -4,6 +4,8 @@ metadata:
   name: sparkquota
   namespace: {{ .Release.Namespace }}
   labels: {{ include "sparkquota.labels" . }}
+  # Terminating replicas help to uninstall, and their tokens end with it. What is left has no rights.
+  annotations: {helm.sh/resource-policy: keep}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -28,11 +30,12 @@ rules:
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [sparkquota]
-  verbs: [get{{ if not .Values.webhook.certManager.enabled }}, patch{{ end }}]
+  verbs: [get{{ if not .Values.webhook.certManager.enabled }}, list, watch, patch{{ end }}]
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings]
   resourceNames: [sparkquota-gate]
   verbs: [get]
+{{ include "sparkquota.openShiftRule" . }}
 {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,11 +1,16 @@
 {{- define "sparkquota.webhook" -}}
-{{- $chart := index . 0 }}{{ $path := index . 1 -}}
-admissionReviewVersions: [v1]
+{{- $chart := index . 0 -}}
 sideEffects: None
 # An operator that is down must not refuse a job.
 failurePolicy: Ignore
 timeoutSeconds: {{ $chart.Values.webhook.timeoutSeconds }}
 {{ include "sparkquota.enforcing" . }}
+{{ include "sparkquota.webhookClient" . }}
+{{- end }}
+
+{{- define "sparkquota.webhookClient" -}}
+{{- $chart := index . 0 }}{{ $path := index . 1 -}}
+admissionReviewVersions: [v1]
 clientConfig:
   {{- if $chart.Values.webhook.url }}
   url: {{ $chart.Values.webhook.url }}{{ $path }}
@@ -18,9 +23,12 @@ clientConfig:
 metadata:
   name: sparkquota
   labels: {{ include "sparkquota.labels" . }}
-  {{- if .Values.webhook.certManager.enabled }}
-  annotations: {cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/sparkquota-webhook}
-  {{- end }}
+  annotations:
+    # Otherwise AKS rewrites each namespaceSelector, and Helm 4 then fails every upgrade with a conflict.
+    admissions.enforcer/disabled: "true"
+    {{- if .Values.webhook.certManager.enabled }}
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/sparkquota-webhook
+    {{- end }}
 {{- end }}
 
 {{- if .Values.enforcement.enabled }}
@@ -35,7 +43,8 @@ webhooks:
 # Executors are most of the pods, so they are spared the cost of a match condition.
 - name: pods.executors.sparkquota.io
   {{- include "sparkquota.webhook" (list . "/mutate") | nindent 2 }}
-  {{ $newPods }}
+  rules:
+  {{- include "sparkquota.newPodsAndProbes" . | nindent 2 }}
   objectSelector: {matchLabels: {spark-role: executor}}
 - name: pods.drivers.sparkquota.io
   {{- include "sparkquota.webhook" (list . "/mutate") | nindent 2 }}
@@ -47,6 +56,12 @@ webhooks:
   {{ $newPods }}
   objectSelector: {matchLabels: {spark-role: driver}}
   matchConditions: [{name: delegated, expression: "{{ $delegated }}"}]
+{{- if dig "sparkDefaults" true .Values.enforcement }}
+- name: settings.sparkquota.io
+  {{- include "sparkquota.webhook" (list . "/mutate") | nindent 2 }}
+  rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [configmaps]}]
+  matchConditions: [{name: a-drivers-settings, expression: "{{ include "sparkquota.driverSettings" . }}"}]
+{{- end }}
 {{- end }}
 - name: applications.own.sparkquota.io
   {{- include "sparkquota.webhook" (list . "/mutate") | nindent 2 }}
@@ -74,6 +89,23 @@ webhooks:
   rules:
   {{- include "sparkquota.launcherRules" . | nindent 2 }}
   matchConditions: [{name: spec-changed, expression: "oldObject == null || object.?spec != oldObject.?spec"}]
+# It only warns, and a namespace's first quota comes before its label.
+- name: quotas.sparkquota.io
+  {{- include "sparkquota.webhookClient" (list . "/validate") | nindent 2 }}
+  sideEffects: None
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  rules:
+  - {apiGroups: [sparkquota.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [sparkquotas, sparkquotapools]}
+# A resize cannot wait behind a gate. Refusing one leaves the pod running as it is, so this one fails closed.
+- name: resizes.sparkquota.io
+  {{- include "sparkquota.webhookClient" (list . "/validate") | nindent 2 }}
+  sideEffects: NoneOnDryRun
+  failurePolicy: Fail
+  timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
+  {{ include "sparkquota.enforcing" . }}
+  objectSelector: {matchExpressions: [{key: spark-role, operator: Exists}]}
+  rules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/resize]}]
 ---
 {{- if .Values.webhook.certManager.enabled }}
 apiVersion: cert-manager.io/v1

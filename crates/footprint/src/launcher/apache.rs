@@ -56,13 +56,15 @@ struct PodFields {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Lifecycle {
+    suspend: Option<bool>,
     application_tolerations: Option<Tolerations>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Tolerations {
     restart_config: Option<RestartConfig>,
+    application_timeout_config: Option<BTreeMap<String, serde_json::Value>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -98,9 +100,19 @@ struct AttemptInfo {
 }
 
 fn read(object: &Object) -> Result<Reading, BadValue> {
-    let tolerations = object.spec::<Lifecycle>()?.application_tolerations;
-    let restart = tolerations.and_then(|tolerations| tolerations.restart_config).unwrap_or_default();
-    Ok(Reading { stage: stage(&restart, &object.status()?), submission: object.spec().and_then(submission) })
+    let lifecycle: Lifecycle = object.spec()?;
+    let tolerations = lifecycle.application_tolerations.unwrap_or_default();
+    let stage = match stage(&tolerations.restart_config.unwrap_or_default(), &object.status()?) {
+        live if live.is_live() && lifecycle.suspend == Some(true) => Stage::Paused,
+        stage => stage,
+    };
+    let mut timeouts = Vec::new();
+    for (name, millis) in tolerations.application_timeout_config.unwrap_or_default() {
+        if START_TIMEOUTS.contains(&name.as_str()) && millis.as_i64().is_some_and(|millis| millis > 0) {
+            timeouts.push(format!("{name}: {millis} fails it after that many milliseconds; write 0"));
+        }
+    }
+    Ok(Reading { stage, submission: object.spec().and_then(submission), timeouts })
 }
 
 fn stage(restart: &RestartConfig, status: &Status) -> Stage {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use super::gateway::{AIRFLOW, Gateway};
 use super::{Kind, Launcher, Metadata, Object, Reading, Stage, Text};
 use crate::BadValue;
 use crate::pod::{Container, Template};
@@ -85,6 +86,13 @@ struct DynamicAllocation {
 struct Lifecycle {
     suspend: Option<bool>,
     restart_policy: Option<RestartPolicy>,
+    concurrency_policy: Option<String>,
+    driver: Option<Labelled>,
+}
+
+#[derive(Deserialize)]
+struct Labelled {
+    labels: Option<BTreeMap<String, Text>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -117,13 +125,23 @@ struct Schedule {
 
 fn read_application(object: &Object) -> Result<Reading, BadValue> {
     let submission = object.spec().and_then(|spec| submission(spec, &object.metadata));
-    Ok(Reading { stage: stage(object.spec()?, &object.status()?), submission })
+    let lifecycle: Lifecycle = object.spec()?;
+    let driver_labels = lifecycle.driver.iter().flat_map(|driver| driver.labels.iter().flatten());
+    let gateway = Gateway::of(&driver_labels.chain(&object.metadata.labels).collect());
+    let timeouts = gateway.filter(|gateway| **gateway == AIRFLOW).map(|airflow| airflow.gives_up.to_owned());
+    Ok(Reading { stage: stage(lifecycle, &object.status()?), submission, timeouts: timeouts.into_iter().collect() })
 }
 
 fn read_schedule(object: &Object) -> Result<Reading, BadValue> {
-    let idle = object.spec::<Lifecycle>()?.suspend == Some(true)
-        || object.status::<Status>()?.schedule_state == "FailedValidation";
+    let lifecycle: Lifecycle = object.spec()?;
+    let idle = lifecycle.suspend == Some(true) || object.status::<Status>()?.schedule_state == "FailedValidation";
+    let mut timeouts = Vec::new();
+    if lifecycle.concurrency_policy.as_deref() == Some("Replace") {
+        timeouts
+            .push("spec.concurrencyPolicy: Replace deletes a waiting run when the next is due; write Forbid".into());
+    }
     Ok(Reading {
+        timeouts,
         stage: if idle { Stage::Paused } else { Stage::Starting },
         submission: object.spec::<Schedule>().and_then(|schedule| {
             let template = schedule.template.ok_or_else(|| BadValue::new("spec.template", "", "must be set"))?;

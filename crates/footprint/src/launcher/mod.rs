@@ -1,6 +1,7 @@
 //! The ways in which Spark is launched. Each has one module, and a line in the tables here.
 
 pub mod apache;
+pub mod gateway;
 pub mod kubeflow;
 pub mod submit;
 
@@ -13,7 +14,7 @@ use serde_json::value::RawValue;
 
 use crate::pod::null_is_empty;
 use crate::spark::Submission;
-use crate::{BadValue, Footprint, Labels, Uid, facts, marks};
+use crate::{BadValue, Footprint, Labels, Owner, Uid, facts, marks};
 
 /// A custom resource that declares Spark applications before their pods exist.
 #[derive(Debug)]
@@ -84,6 +85,8 @@ pub struct Object {
     pub metadata: Metadata,
     pub spec: Option<Box<RawValue>>,
     pub status: Option<Box<RawValue>>,
+    /// A ConfigMap's.
+    pub data: Option<Box<RawValue>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -96,6 +99,8 @@ pub struct Metadata {
     pub uid: String,
     pub resource_version: String,
     pub generation: i64,
+    pub creation_timestamp: Option<String>,
+    pub deletion_timestamp: Option<String>,
     #[serde(deserialize_with = "null_is_empty")]
     pub labels: BTreeMap<String, Text>,
     #[serde(deserialize_with = "null_is_empty")]
@@ -108,6 +113,18 @@ impl Metadata {
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations.get(key).map(Text::as_ref)
     }
+
+    fn owner_of_kind(&self, kind: &str) -> Option<Box<Owner>> {
+        #[derive(Deserialize)]
+        struct Reference {
+            kind: String,
+            name: String,
+            uid: String,
+        }
+        let owners: Vec<Reference> = serde_json::from_str(self.owner_references.as_ref()?.get()).ok()?;
+        let owner = owners.into_iter().find(|owner| owner.kind == kind)?;
+        Some(Box::new(Owner { name: facts::object_name(&owner.name), uid: Uid::parse(&owner.uid)? }))
+    }
 }
 
 impl Object {
@@ -117,6 +134,10 @@ impl Object {
 
     pub fn status<T: DeserializeOwned + Default>(&self) -> Result<T, BadValue> {
         decode("status", self.status.as_deref())
+    }
+
+    pub fn data<T: DeserializeOwned + Default>(&self) -> Result<T, BadValue> {
+        decode("data", self.data.as_deref())
     }
 }
 
@@ -201,6 +222,8 @@ impl Stage {
 pub struct Reading {
     pub stage: Stage,
     pub submission: Result<Submission, BadValue>,
+    /// The settings that would end it while it waits, each as a sentence without its full stop.
+    pub timeouts: Vec<String>,
 }
 
 /// A SparkApplication or a schedule, reduced to what the ledger needs of it.
@@ -212,6 +235,8 @@ pub struct Declared {
     pub labels: Labels,
     pub user: Option<Box<str>>,
     pub min_executors: Option<u32>,
+    /// The schedule that owns it.
+    pub schedule: Option<Box<Owner>>,
     pub stage: Stage,
     pub footprint: Result<Footprint, BadValue>,
 }
@@ -224,8 +249,11 @@ impl Kind {
     pub fn reduce(&self, object: &Object) -> Declared {
         let meta = &object.metadata;
         // With an unreadable status it counts as live, so that it is reported and not passed over.
-        let reading =
-            (self.read)(object).unwrap_or_else(|bad| Reading { stage: Stage::Starting, submission: Err(bad) });
+        let reading = (self.read)(object).unwrap_or_else(|bad| Reading {
+            stage: Stage::Starting,
+            submission: Err(bad),
+            timeouts: Vec::new(),
+        });
         let min_executors = meta.annotation(marks::MIN_EXECUTORS).map(facts::min_executors).transpose();
         let footprint = reading.submission.and_then(|submission| submission.estimate());
         Declared {
@@ -235,6 +263,7 @@ impl Kind {
             labels: meta.labels.iter().collect(),
             user: meta.annotation(marks::USER).map(facts::user_name),
             min_executors: min_executors.clone().unwrap_or_default(),
+            schedule: meta.owner_of_kind(kubeflow::SCHEDULE.kind),
             stage: reading.stage,
             footprint: min_executors.and(footprint).map(|estimate| estimate.footprint()),
         }

@@ -14,8 +14,13 @@ use serde::{Deserialize, Deserializer};
 
 use crate::launcher::Text;
 
-/// No node offers more kinds of resource than this, so a pod that names more never runs. The rest are not tracked.
+/// The most kinds of resource that one pod may name. Tracking any number would let one tenant slow every sum. The size
+/// of a pod that names more is cut after one more, which [`crate::Resources::is_cut_short`] tells.
 pub const MAX_RESOURCES: usize = 32;
+
+/// The most grace that an evicted executor gets, in seconds: as a rule, and if it is decommissioned.
+pub const USUAL_GRACE: u16 = 30;
+const DECOMMISSIONING_GRACE: u16 = 600;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Pod {
@@ -87,6 +92,12 @@ pub struct PodSpec {
     #[prost(message, repeated, tag = "2")]
     #[serde(deserialize_with = "null_is_empty")]
     pub containers: Vec<Container>,
+    #[prost(int64, tag = "4")]
+    #[serde(skip)]
+    pub termination_grace_period_seconds: i64,
+    #[prost(bytes = "bytes", tag = "10")]
+    #[serde(skip)]
+    pub node_name: Bytes,
     #[prost(message, repeated, tag = "20")]
     #[serde(deserialize_with = "null_is_empty")]
     pub init_containers: Vec<Container>,
@@ -145,6 +156,10 @@ pub struct Container {
     #[prost(message, required, tag = "8")]
     #[serde(deserialize_with = "null_is_empty")]
     pub resources: Requirements,
+    /// Left encoded: only a word is looked for in it.
+    #[prost(bytes = "bytes", tag = "12")]
+    #[serde(skip)]
+    pub lifecycle: Bytes,
     #[prost(string, optional, tag = "24")]
     pub restart_policy: Option<String>,
 }
@@ -185,6 +200,11 @@ pub struct PodStatus {
     pub container_statuses: Vec<ContainerStatus>,
     #[prost(message, repeated, tag = "10")]
     pub init_container_statuses: Vec<ContainerStatus>,
+    /// These two are of the pod as a whole.
+    #[prost(message, repeated, tag = "19")]
+    pub allocated_resources: Vec<Stated>,
+    #[prost(message, optional, tag = "20")]
+    pub resources: Option<Requirements>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -223,6 +243,17 @@ impl Stated {
 }
 
 impl PodSpec {
+    /// With `spark.decommission.enabled`, Spark gives an executor the hook `/opt/decom.sh`, which moves its data away.
+    pub fn is_decommissioned(&self) -> bool {
+        self.containers.iter().any(|container| container.lifecycle.windows(5).any(|word| word == b"decom"))
+    }
+
+    /// In seconds. Whoever needs its room waits this long.
+    pub fn eviction_grace(&self) -> u16 {
+        let most = if self.is_decommissioned() { DECOMMISSIONING_GRACE } else { USUAL_GRACE };
+        u16::try_from(self.termination_grace_period_seconds).map_or(most, |own| own.min(most))
+    }
+
     /// The name of the ConfigMap behind a volume.
     pub fn config_map(&self, volume: &str) -> Option<Bytes> {
         let mut volumes = self.volumes.iter().cloned().flat_map(Volume::decode);

@@ -26,7 +26,7 @@ fn amounts<'a>(list: impl IntoIterator<Item = &'a Stated>) -> Result<Resources, 
             (basic, amount) => amounts.set(&basic, amount),
         }
     }
-    let tracked = devices.into_iter().filter(|(_, amount)| *amount != 0).take(MAX_RESOURCES);
+    let tracked = devices.into_iter().filter(|(_, amount)| *amount != 0).take(MAX_RESOURCES + 1);
     tracked.for_each(|(device, amount)| amounts.set(&device, amount));
     Ok(amounts)
 }
@@ -47,7 +47,16 @@ impl PodStatus {
         let Some((status, actual)) = status.and_then(|status| Some((status, status.resources.as_ref()?))) else {
             return Ok(wanted);
         };
-        let held = amounts(&actual.requests)?.max(&amounts(&status.allocated_resources)?);
+        self.during_resize(wanted, actual, &status.allocated_resources)
+    }
+
+    fn during_resize(
+        &self,
+        wanted: Resources,
+        actual: &Requirements,
+        allocated: &[Stated],
+    ) -> Result<Resources, BadValue> {
+        let held = amounts(&actual.requests)?.max(&amounts(allocated)?);
         let pending = self.conditions.iter().find(|condition| condition.kind == "PodResizePending");
         Ok(if pending.is_some_and(|pending| pending.reason == "Infeasible") { held } else { held.max(&wanted) })
     }
@@ -71,7 +80,10 @@ impl PodSpec {
         let mut total = running.max(&init_peak);
 
         if let Some(whole_pod) = &self.resources {
-            let stated = whole_pod.effective()?;
+            let mut stated = whole_pod.effective()?;
+            if let Some(actual) = &status.resources {
+                stated = status.during_resize(stated, actual, &status.allocated_resources)?;
+            }
             for (entries, is_request) in [(&whole_pod.limits, false), (&whole_pod.requests, true)] {
                 for resource in entries.iter().map(|entry| Resource::named(text(&entry.name))) {
                     // A pod-level limit stands in for the request only where no container has one.
@@ -84,6 +96,6 @@ impl PodSpec {
         }
         total += &amounts(&self.overhead)?;
         total.pods = 1;
-        Ok(total.iter().take(MAX_RESOURCES).map(|(resource, amount)| (resource.clone(), amount)).collect())
+        Ok(total.iter().take(MAX_RESOURCES + 1).map(|(resource, amount)| (resource.clone(), amount)).collect())
     }
 }

@@ -1,6 +1,7 @@
 //! How Spark 3.5 to 4.3 sizes its pods from its settings.
 
 mod count;
+pub mod defaults;
 mod hazards;
 mod settings;
 mod sizing;

@@ -13,7 +13,7 @@ use sparkquota_footprint::{Amount, Limits, Resources};
 pub(crate) use kept::{Kept, Scope};
 pub(crate) use lapse::{Patience, keeps_room_until};
 
-use crate::model::{AppId, Hold, Kind, Lack, QuotaId, Request, RequestId};
+use crate::model::{AppId, Hold, Kind, Lack, LevelId, QuotaId, Request, RequestId};
 use crate::usage::{Level, Quota, Usage};
 
 /// A request, with whose it is.
@@ -28,9 +28,12 @@ pub(crate) struct Candidate<'a> {
 
 impl<'a> Candidate<'a> {
     pub fn of(usage: &'a Usage, id: RequestId) -> Self {
-        let entry = usage.entry(id.app);
-        let (request, has) = (&entry.account.requests[id.index], entry.account.held_against_limits());
-        Self { request, app: id.app, user: &entry.user, has }
+        Self::with(usage, id.app, usage.request(id))
+    }
+
+    pub fn with(usage: &'a Usage, app: AppId, request: &'a Request) -> Self {
+        let entry = usage.entry(app);
+        Self { request, app, user: &entry.user, has: entry.account.held_against_limits() }
     }
 
     pub fn is_start(&self) -> bool {
@@ -43,6 +46,8 @@ impl<'a> Candidate<'a> {
 pub(crate) enum Obstacle<'a> {
     Held(&'a Hold),
     BudgetSpent,
+    /// See [`Level::is_capacity_unknown`].
+    UnknownCapacity(LevelId),
     /// As many applications run as this `maxRunningApps` allows.
     NoPlace(Scope<'a>, u32),
     NoRoom(Scope<'a>, Lack),
@@ -134,6 +139,14 @@ impl<'a> Fit<'a> {
         if candidate.is_start() {
             self.check_start(kept)?;
             self.check_users_places(candidate, kept)?;
+            if self.quota.has_no_budget_for(&candidate.request.cost) {
+                return Err(Obstacle::BudgetSpent);
+            }
+        } else if candidate.request.kind == Kind::Growth {
+            let tree = self.usage.tree();
+            if let Some(id) = tree.path(self.quota.level()).find(|id| tree[*id].is_capacity_unknown()) {
+                return Err(Obstacle::UnknownCapacity(id));
+            }
         }
         let lack = self.each_limit(candidate, kept, |limit| match limit.lack(kept) {
             Some(lack) => ControlFlow::Break(Obstacle::NoRoom(limit.scope, lack)),
@@ -149,9 +162,12 @@ impl<'a> Fit<'a> {
         }
         let tree = self.usage.tree();
         for id in tree.path(self.quota.level()) {
-            if let Some(max) = tree[id].own().max_running_apps
-                && tree[id].load().running_apps + kept.places(Scope::Room(id)) >= max.into()
-            {
+            let running = || tree[id].load().running_apps + kept.places(Scope::Room(id));
+            let max = tree[id].own().max_running_apps;
+            if tree[id].is_capacity_unknown() && (running() > 0 || max == Some(0)) {
+                return Err(Obstacle::UnknownCapacity(id));
+            }
+            if let Some(max) = max.filter(|max| running() >= i64::from(*max)) {
                 return Err(Obstacle::NoPlace(Scope::Room(id), max));
             }
         }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use sparkquota_footprint::launcher::gateway::Gateway;
 use sparkquota_footprint::launcher::submit::SettingsSource;
 use sparkquota_footprint::launcher::{AppName, Declared, Kind};
 use sparkquota_footprint::{Footprint, Owner, PodFacts, Role, Stamp, Uid};
@@ -76,6 +77,7 @@ pub enum Effect {
         was_release: bool,
     },
     Notify(Box<Notice>),
+    Abandoned(Box<Abandoned>),
 }
 
 /// Lift the gate.
@@ -96,8 +98,22 @@ pub struct Release {
 #[derive(Clone, Debug)]
 pub struct Eviction {
     pub pod: PodRef,
+    pub driver: Option<PodRef>,
     pub quota: QuotaKey,
     pub why: String,
+    /// In seconds.
+    pub grace: u16,
+    pub is_decommissioned: bool,
+}
+
+/// A driver that was deleted while it was held.
+#[derive(Clone, Debug)]
+pub struct Abandoned {
+    pub pod: PodRef,
+    pub quota: QuotaKey,
+    pub waited: Millis,
+    /// The tool that submitted it, if its labels tell.
+    pub gateway: Option<&'static Gateway>,
 }
 
 /// How a release or an eviction ended. One whose outcome is unknown must be repeated instead.

@@ -9,7 +9,7 @@ mod rules;
 mod totals;
 
 pub use change::{
-    Answer, Change, Effect, Eviction, Lookup, Notice, Outcome, PodRef, Question, Release, RunRef, Subject,
+    Abandoned, Answer, Change, Effect, Eviction, Lookup, Notice, Outcome, PodRef, Question, Release, RunRef, Subject,
 };
 pub(crate) use ids::{Age, AppId, LevelId, PodKey, QuotaId, RequestId};
 pub use ids::{PodSet, QuotaKey, RunKey};

@@ -20,6 +20,7 @@ pub enum Reason {
     /// As many users run as `minimumPercent` has room for.
     UsersAhead,
     BudgetSpent,
+    UnknownCapacity,
     Sizing,
     OtherGate,
     ReleaseRefused,
@@ -27,7 +28,7 @@ pub enum Reason {
 
 impl Reason {
     /// These names are stored in statuses.
-    const NAMES: [(Self, &'static str); 16] = [
+    const NAMES: [(Self, &'static str); 17] = [
         (Self::QuotaFull, "QuotaFull"),
         (Self::PoolFull, "PoolFull"),
         (Self::Claimed, "Claimed"),
@@ -41,6 +42,7 @@ impl Reason {
         (Self::UserShare, "UserShare"),
         (Self::UsersAhead, "UsersAhead"),
         (Self::BudgetSpent, "BudgetSpent"),
+        (Self::UnknownCapacity, "UnknownCapacity"),
         (Self::Sizing, "Sizing"),
         (Self::OtherGate, "OtherGate"),
         (Self::ReleaseRefused, "ReleaseRefused"),

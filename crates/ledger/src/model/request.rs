@@ -49,6 +49,8 @@ pub(crate) enum Hold {
     ReleaseRefused,
     /// It would not fit if nothing else ran.
     TooLarge(Box<Lack>),
+    /// Its pod names more resources than are tracked, so it cannot be checked against every limit.
+    TooManyResources,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

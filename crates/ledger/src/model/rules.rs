@@ -18,16 +18,26 @@ pub struct Sharing {
     pub guaranteed: Limits,
     pub weight: u64,
     pub max_running_apps: Option<u32>,
+    /// It should have a limit that cannot be told now, as when none of its nodes is there.
+    pub is_capacity_unknown: bool,
 }
 
 impl Default for Sharing {
     fn default() -> Self {
-        Self { parent: None, hard: Limits::NONE, guaranteed: Limits::NONE, weight: WEIGHT_ONE, max_running_apps: None }
+        Self {
+            parent: None,
+            hard: Limits::NONE,
+            guaranteed: Limits::NONE,
+            weight: WEIGHT_ONE,
+            max_running_apps: None,
+            is_capacity_unknown: false,
+        }
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct QuotaRules {
+    pub created: Millis,
     pub sharing: Sharing,
     pub enforce: bool,
     pub selector: Option<Selector>,
@@ -46,6 +56,7 @@ pub struct QuotaRules {
 impl Default for QuotaRules {
     fn default() -> Self {
         Self {
+            created: 0,
             sharing: Sharing::default(),
             enforce: false,
             selector: None,

@@ -7,7 +7,7 @@ use sparkquota_footprint::launcher::{AppName, Declared};
 
 use super::message::{Cause, Wait, describe};
 use crate::fit::{Candidate, Fit, Kept, Obstacle, Scope};
-use crate::model::{AppId, Hold, Kind, Lack, Ordering, QuotaId, QuotaKey, Reason, RequestId};
+use crate::model::{AppId, Hold, Kind, Lack, Millis, Ordering, QuotaId, QuotaKey, Reason, RequestId};
 use crate::order::{self, UserLimits};
 use crate::usage::{Account, Usage};
 
@@ -42,7 +42,7 @@ fn cause_of<'a>(fit: &Fit<'a>, id: RequestId, coming: &Kept<'a>) -> Option<Cause
     Some(more_telling(fit, candidate, &cause, coming).unwrap_or(cause))
 }
 
-fn plain_cause(fit: &Fit, candidate: Candidate, obstacle: Obstacle) -> Cause {
+pub(super) fn plain_cause(fit: &Fit, candidate: Candidate, obstacle: Obstacle) -> Cause {
     let own = fit.quota().level();
     let cause = |reason| Cause { reason, level: own, lack: None, count: 0 };
     let lacking = |reason, level, lack| Cause { level, lack: Some(lack), ..cause(reason) };
@@ -54,6 +54,8 @@ fn plain_cause(fit: &Fit, candidate: Candidate, obstacle: Obstacle) -> Cause {
             let reason = if candidate.is_start() { Reason::NeverFits } else { Reason::ExecutorTooLarge };
             lacking(reason, own, Lack::clone(lack))
         }
+        Obstacle::Held(Hold::TooManyResources) => cause(Reason::NeverFits),
+        Obstacle::UnknownCapacity(level) => Cause { level, ..cause(Reason::UnknownCapacity) },
         Obstacle::BudgetSpent => cause(Reason::BudgetSpent),
         Obstacle::NoPlace(Scope::Room(level), count) => Cause { level, count, ..cause(Reason::MaxRunningApps) },
         Obstacle::NoPlace(_, count) => Cause { count, ..cause(Reason::PerUser) },
@@ -125,7 +127,7 @@ pub(crate) fn why_held(usage: &Usage, id: AppId) -> Option<Wait> {
 
 /// `None` if no quota matches the application, or it cannot be sized.
 pub(crate) fn foresee(usage: &mut Usage, declared: &Declared) -> Option<Outlook> {
-    let id = usage.quotas().matching(&declared.namespace, [Some(&declared.labels), None])?;
+    let id = usage.quotas().matching(&declared.namespace, [Some(&declared.labels), None], Millis::MAX)?;
     let footprint = declared.footprint.as_ref().ok()?;
     let quota = &usage.quotas()[id];
     let (key, enforced, rejects) = (quota.key().clone(), quota.rules().enforce, quota.rules().reject_when_full);

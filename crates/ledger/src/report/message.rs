@@ -3,6 +3,7 @@
 use std::fmt;
 
 use sparkquota_footprint::Resource;
+use sparkquota_footprint::pod::MAX_RESOURCES;
 use sparkquota_footprint::quantity::abbreviate;
 
 use crate::fit::{Candidate, Fit};
@@ -57,6 +58,14 @@ pub(super) fn describe(fit: &Fit, app: &str, candidate: Candidate, cause: Cause,
     };
     let (started, since) = (!candidate.is_start(), candidate.request.since());
     Wait { app: app.to_owned(), started, place, since, reason: cause.reason, level, lack: cause.lack, message }
+}
+
+/// Why a running pod may not grow.
+pub(super) fn describe_resize(fit: &Fit, candidate: Candidate, cause: &Cause) -> String {
+    let level = fit.usage().tree()[cause.level].member().to_string();
+    let Some(lack) = &cause.lack else { return without_amounts(fit, candidate, cause, &level) };
+    let more = abbreviate(&lack.resource, lack.need);
+    format!("the resize needs {more} more {}{}", lack.resource, shortage(candidate, cause, lack, &level))
 }
 
 fn need(candidate: Candidate, cause: &Cause, lack: &Lack) -> String {
@@ -114,6 +123,10 @@ fn without_amounts(fit: &Fit, candidate: Candidate, cause: &Cause, level: &str) 
             let next = jiff::Timestamp::from_millisecond(end).unwrap_or(jiff::Timestamp::MAX);
             format!("{level} has spent its budget; the next period begins at {next}.")
         }
+        Reason::UnknownCapacity => {
+            format!("the capacity of {level} is not known, so it runs at most one application, on its floor.")
+        }
+        Reason::NeverFits => format!("its pod names more than {MAX_RESOURCES} resources, so it can never start."),
         Reason::OtherGate => "another scheduling gate holds it; it enters the line when that is lifted.".to_owned(),
         Reason::ReleaseRefused => "the API server refused to lift its gate; the operator's log says why.".to_owned(),
         _ => "its Spark settings are being read.".to_owned(),

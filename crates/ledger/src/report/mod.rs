@@ -2,10 +2,13 @@
 
 mod explain;
 mod message;
+mod resize;
 mod status;
 
 pub use explain::Outlook;
 pub(crate) use explain::{explain, foresee, wait_of, why_held};
 pub use message::Wait;
+pub use resize::Resize;
+pub(crate) use resize::check_resize;
 pub use status::{AppReport, LevelReport, QuotaReport};
 pub(crate) use status::{app_report, app_with_pod, level_report, quota_report, unsizable};

@@ -1,9 +1,11 @@
 //! The figures of a quota, a pool and an application.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use sparkquota_footprint::launcher::AppName;
+use sparkquota_footprint::pod::MAX_RESOURCES;
+use sparkquota_footprint::spark::defaults::MOST_HELD_PODS;
 use sparkquota_footprint::{Amount, BadValue, Limits, Resources};
 
 use super::{Wait, wait_of};
@@ -22,6 +24,7 @@ pub struct LevelReport {
     pub parent: Option<String>,
     pub problem: Option<Problem>,
     pub hard: Limits,
+    pub is_capacity_unknown: bool,
     pub totals: Totals,
     /// Under every ceiling on its path.
     pub available: Limits,
@@ -43,6 +46,8 @@ pub struct QuotaReport {
     pub unsizable: (usize, Vec<(String, BadValue)>),
     /// How many running pods never queued, and one of them.
     pub bypassed: (usize, Option<String>),
+    /// The application with the most held pods, and how many, if those are more than [`MOST_HELD_PODS`].
+    pub piled_up: Option<(String, usize)>,
     /// When the application that has waited longest to start was submitted.
     pub waiting_since: Option<Millis>,
     pub queue: QueueState,
@@ -77,6 +82,7 @@ pub(crate) fn level_report(usage: &Usage, id: LevelId) -> LevelReport {
     LevelReport {
         problem: level.problem().cloned(),
         hard: level.own().hard.clone(),
+        is_capacity_unknown: level.is_capacity_unknown(),
         totals: level.totals().clone(),
         available: tree.available(id),
         guarantee: if parent.is_some() { level.guarantee().clone() } else { Resources::ZERO },
@@ -111,6 +117,14 @@ pub(crate) fn unsizable<'a>(usage: &'a Usage, app: &'a App) -> Option<&'a BadVal
     }
     let pods = usage.workloads().pods();
     let lead = &pods[app.lead(pods)?];
+    let mut groups = app.runs().iter().flat_map(|run| run.all_groups());
+    if (lead.state.is_charged() && lead.shape().size.is_cut_short()) || groups.any(|it| it.sample().size.is_cut_short())
+    {
+        static TOO_MANY: LazyLock<BadValue> = LazyLock::new(|| {
+            BadValue::new("resources", "…", format!("names more than {MAX_RESOURCES}, and the rest are not counted"))
+        });
+        return Some(&TOO_MANY);
+    }
     let is_live = lead.state.is_gated() || lead.state.is_charged();
     lead.shape().min_executors.as_ref().filter(|_| is_live)?.as_ref().err().map(Box::as_ref)
 }
@@ -146,6 +160,15 @@ fn bypassed(usage: &Usage, apps: &[AppId], gated_since: Millis) -> (usize, Optio
     let names: Vec<_> =
         all.filter(|pod| pod.has_bypassed() && pod.age.created_at() > gated_since).map(|pod| pod.name()).collect();
     (names.len(), names.iter().min().map(|name| name.to_string()))
+}
+
+fn piled_up(fit: &Fit) -> Option<(String, usize)> {
+    let workloads = fit.usage().workloads();
+    let held = |app: &App| app.runs().iter().map(|run| run.count(GroupKind::Held)).sum::<usize>();
+    let apps = fit.quota().line()?.all().map(|request| &workloads[request.app]);
+    let (count, title) =
+        apps.filter(|app| held(app) > MOST_HELD_PODS).map(|app| (held(app), app.title(workloads.pods()))).max()?;
+    Some((title.to_owned(), count))
 }
 
 fn largest(usage: &Usage, apps: &[AppId]) -> Vec<AppReport> {
@@ -191,6 +214,7 @@ pub(crate) fn quota_report(usage: &Usage, id: QuotaId, gated_since: Option<Milli
             Some(since) if quota.rules().enforce => bypassed(usage, &holders, since),
             _ => (0, None),
         },
+        piled_up: piled_up(&fit),
         waiting_since: oldest_start.map(|request| usage.request(request).since()),
         queue: quota.queue_state().clone(),
         starved: quota.queue_state().starvation.overdue(&level.preemption, usage.now()),

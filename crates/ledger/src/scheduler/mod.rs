@@ -47,7 +47,7 @@ pub(crate) struct Scheduler {
 
 impl Scheduler {
     pub fn new(usage: &mut Usage) -> Self {
-        usage.mark_all_dirty();
+        usage.begin_leadership();
         Self::default()
     }
 
@@ -61,6 +61,7 @@ impl Scheduler {
     pub fn run(&mut self, usage: &mut Usage) -> Vec<Effect> {
         let now = usage.now();
         self.writes.expire(usage, &mut self.effects);
+        self.effects.extend(usage.take_abandoned().into_iter().map(|driver| Effect::Abandoned(Box::new(driver))));
         self.is_unfinished = true;
         for _ in 0..STEPS_PER_RUN {
             usage.book_changes();

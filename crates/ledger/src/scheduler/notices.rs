@@ -33,7 +33,9 @@ pub(super) struct Notices {
 fn subject(usage: &Usage, app: AppId) -> Option<(RequestId, News)> {
     usage.quota_of(app)?;
     let requests = &usage.entry(app).account.requests;
-    let hopeless = requests.iter().position(|it| matches!(it.hold, Some(Hold::TooLarge(_) | Hold::ReleaseRefused)));
+    let hopeless = requests
+        .iter()
+        .position(|it| matches!(it.hold, Some(Hold::TooLarge(_) | Hold::TooManyResources | Hold::ReleaseRefused)));
     let index = hopeless.unwrap_or(0);
     let news = News { started: requests.get(index)?.kind != Kind::Start, needs_attention: hopeless.is_some() };
     Some((RequestId { app, index }, news))

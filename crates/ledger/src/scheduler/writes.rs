@@ -60,7 +60,15 @@ impl Writes {
         let Some(quota) = usage.quota_of(app) else { return };
         self.past_evictions.note_eviction(usage, app);
         let quota = usage.quotas()[quota].key().clone();
-        effects.push(Effect::Evict(Box::new(Eviction { pod: usage.workloads().pod_ref(pod), quota, why })));
+        let (workloads, shape) = (usage.workloads(), usage.workloads().pods()[pod].shape());
+        effects.push(Effect::Evict(Box::new(Eviction {
+            pod: workloads.pod_ref(pod),
+            driver: workloads.run_of(pod).and_then(|run| run.driver()).map(|driver| workloads.pod_ref(driver)),
+            quota,
+            why,
+            grace: shape.grace,
+            is_decommissioned: shape.is_decommissioned,
+        })));
         self.verify_at.set(pod, None);
         usage.assume_evicted(pod);
     }

@@ -203,7 +203,10 @@ impl<'a> Assessment<'a> {
         Self { app, pods, terms, servers: Resources::ZERO, account, load, leaving: Resources::ZERO }
     }
 
-    fn ask(&mut self, request: Request) {
+    fn ask(&mut self, mut request: Request) {
+        if self.pods[request.pod].shape().size.is_cut_short() {
+            request.hold = Some(Hold::TooManyResources);
+        }
         // Most applications have one, and a vector would make room for four.
         self.account.requests.reserve_exact(1);
         self.account.requests.push(request);

@@ -1,9 +1,10 @@
 //! What only a leader asks of the books: what to look at next, and its own writes that the watch has not shown yet.
 
-use sparkquota_footprint::{Stamp, Uid};
+use sparkquota_footprint::launcher::gateway::Gateway;
+use sparkquota_footprint::{Role, Stamp, Uid};
 
-use super::{Line, Usage, set_membership};
-use crate::model::{AppId, LevelId, PodKey, QueueState};
+use super::{Line, State, Usage, set_membership};
+use crate::model::{Abandoned, AppId, LevelId, PodKey, QueueState};
 
 impl Usage {
     pub fn pop_dirty_root(&mut self) -> Option<LevelId> {
@@ -20,11 +21,34 @@ impl Usage {
     }
 
     /// So that a new scheduler looks at everything.
-    pub fn mark_all_dirty(&mut self) {
+    pub fn begin_leadership(&mut self) {
+        self.abandoned = Some(Vec::new());
         for (_, quota) in self.quotas.iter() {
             self.dirty_levels.insert(quota.level());
             self.dirty_requests.extend(quota.line().into_iter().flat_map(Line::all).map(|id| id.app));
         }
+    }
+
+    /// The pod is ending, and is still on record as it was before.
+    pub(super) fn note_if_abandoned(&mut self, uid: Uid) {
+        let key = PodKey::spark(uid);
+        if let Some(pod) = self.workloads.pods().get(key)
+            && pod.state == State::Held
+            && pod.shape().role == Role::Driver
+            && let Some(quota) = self.quota_of(pod.app)
+            && let Some(abandoned) = &mut self.abandoned
+        {
+            abandoned.push(Abandoned {
+                pod: self.workloads.pod_ref(key),
+                quota: self.quotas[quota].key().clone(),
+                waited: (self.now - pod.age.created_at()).max(0),
+                gateway: Gateway::of(&pod.shape().labels),
+            });
+        }
+    }
+
+    pub fn take_abandoned(&mut self) -> Vec<Abandoned> {
+        self.abandoned.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     pub fn first_stranded(&self) -> Option<AppId> {
@@ -51,6 +75,7 @@ impl Usage {
 
     /// Drops all that only a leader knows.
     pub fn forget_leadership(&mut self) {
+        self.abandoned = None;
         let assumed = self.workloads.pods().iter().filter(|(_, pod)| pod.assumed).map(|(key, _)| key.uid);
         for pod in assumed.collect::<Vec<_>>() {
             self.forget_assumption(pod);

@@ -87,9 +87,13 @@ impl Meter {
         self.period = period;
     }
 
-    /// An allowance of 0 is spent once anything of that resource has been used.
+    /// Every pod needs cpu, memory and pods, so an allowance of 0 for those is spent from the start. One for a device
+    /// is spent once any of it has been used.
     pub(crate) fn spent(&self, allowance: &Limits) -> impl Iterator<Item = (Resource, Amount)> {
-        let spent = allowance.iter().filter(|(resource, allowed)| self.consumed.get(resource) >= (*allowed).max(1));
+        let spent = allowance.iter().filter(|(resource, allowed)| {
+            let consumed = self.consumed.get(resource);
+            consumed >= *allowed && (consumed > 0 || Resource::BASIC.contains(resource))
+        });
         spent.map(|(resource, allowed)| (resource.clone(), allowed))
     }
 

@@ -26,7 +26,7 @@ use std::sync::Arc;
 
 use slotmap::SecondaryMap;
 use sparkquota_footprint::launcher::Declared;
-use sparkquota_footprint::{Limits, Uid};
+use sparkquota_footprint::{Limits, Phase, Uid};
 
 use account::Terms;
 pub(crate) use account::{Account, stamped_floor};
@@ -45,8 +45,8 @@ pub(crate) use workloads::{App, GroupKind, State, Workloads};
 
 use crate::deadlines::Deadlines;
 use crate::model::{
-    AppId, Change, HashMap, LevelId, Lookup, Millis, PodKey, Precedence, QueueState, QuotaId, QuotaKey, QuotaRules,
-    Request, RequestId, Share, Totals, earliest,
+    Abandoned, AppId, Change, HashMap, LevelId, Lookup, Millis, PodKey, Precedence, QueueState, QuotaId, QuotaKey,
+    QuotaRules, Request, RequestId, Share, Totals, earliest,
 };
 
 /// A watch that is not interrupted shows a new pod within this time.
@@ -80,6 +80,8 @@ pub(crate) struct Usage {
     stranded: BTreeSet<AppId>,
     /// Applications whose last release the API server refused. Only a leader has any.
     refused: BTreeSet<AppId>,
+    /// Those that a leader has yet to tell of. `None` on a standby.
+    abandoned: Option<Vec<Abandoned>>,
 
     /// Since each was last taken: the quotas whose own figures changed, the levels at which a request may have come to
     /// fit, and the applications whose requests changed.
@@ -153,8 +155,16 @@ impl Usage {
         self.advance(now);
         let now = self.now;
         match change {
-            Change::Pod(facts) => self.workloads.put_pod(*facts, now),
-            Change::PodGone(set, uid) => self.workloads.remove_pod(PodKey { set, uid }, now),
+            Change::Pod(facts) => {
+                if facts.phase != Phase::Live {
+                    self.note_if_abandoned(facts.uid);
+                }
+                self.workloads.put_pod(*facts, now);
+            }
+            Change::PodGone(set, uid) => {
+                self.note_if_abandoned(uid);
+                self.workloads.remove_pod(PodKey { set, uid }, now);
+            }
             Change::Relisting(set) => self.workloads.begin_list(set),
             Change::Relisted(set) => self.workloads.end_list(set, now),
             Change::Declared(declared) => self.workloads.put_declared(declared),

@@ -121,6 +121,11 @@ impl Quota {
         self.is_budget_spent
     }
 
+    /// An allowance of 0 for a device stops only the applications that need it.
+    pub fn has_no_budget_for(&self, need: &Resources) -> bool {
+        self.rules.budget.allowance.iter().any(|(resource, allowed)| allowed == 0 && need.get(resource) > 0)
+    }
+
     /// No application may be charged to it.
     pub(super) fn set_rules(&mut self, rules: Arc<QuotaRules>, level: LevelId) {
         debug_assert!(self.apps.is_empty());

@@ -10,7 +10,7 @@ use sparkquota_footprint::launcher::Declared;
 
 use super::quota::Quota;
 use super::workloads::{App, Pod, Workloads};
-use crate::model::{HashMap, QuotaId, QuotaKey, QuotaRules};
+use crate::model::{HashMap, Millis, QuotaId, QuotaKey, QuotaRules};
 
 #[derive(Default)]
 pub(crate) struct Quotas {
@@ -75,32 +75,57 @@ impl Quotas {
             return Some(id);
         }
         let labels = [app.declared().map(|declared| &declared.labels), lead.map(|lead| &lead.shape().labels)];
-        self.matching(app.namespace(), labels)
+        self.matching(app.namespace(), labels, lead.map_or(Millis::MAX, |lead| lead.age.created_at()))
     }
 
-    /// The first by name whose selector matches, else the first by name without one.
-    pub fn matching(&self, namespace: &str, labels: [Option<&Labels>; 2]) -> Option<QuotaId> {
+    /// The first by name whose selector matches, else the first by name without one. Among those without, one that is
+    /// younger than the application comes last, so that a new quota takes no running job from another.
+    pub fn matching(&self, namespace: &str, labels: [Option<&Labels>; 2], submitted: Millis) -> Option<QuotaId> {
+        // Creation times are whole seconds, and a quota of the application's own second counts as younger.
+        let rank = |id: QuotaId| self[id].rules().created.max(submitted - 1000);
         let mut without_selector = None;
         for id in self.in_namespace(namespace) {
             match &self[id].rules().selector {
                 Some(selector) if labels.iter().flatten().any(|labels| selector.matches(labels)) => return Some(id),
-                Some(_) => {}
-                None => without_selector = without_selector.or(Some(id)),
+                None if without_selector.is_none_or(|first| rank(id) < rank(first)) => without_selector = Some(id),
+                _ => {}
             }
         }
         without_selector
     }
 
-    /// The quota that takes every application that this one could match.
+    /// The quota that takes every new application that this one could match.
     pub fn shadowed_by(&self, id: QuotaId) -> Option<&QuotaKey> {
-        let ours = &self[id];
-        let shadows = |rival: &&Quota| match (&rival.rules().selector, &ours.rules().selector) {
-            (Some(theirs), Some(selector)) => rival.key() < ours.key() && theirs.covers(selector),
-            (Some(theirs), None) => theirs.0.is_empty(),
-            (None, Some(_)) => false,
-            (None, None) => rival.key() < ours.key(),
-        };
-        self.in_namespace(&ours.key().namespace).map(|rival| &self[rival]).find(shadows).map(Quota::key)
+        let ours = (self[id].key(), self[id].rules());
+        self.neighbours(ours.0).find(|rival| shadows(*rival, ours)).map(|(key, _)| key)
+    }
+
+    /// If a quota had these rules: one that would shadow another, and that other.
+    pub fn shadowing(&self, key: &QuotaKey, rules: &QuotaRules) -> Option<(QuotaKey, QuotaKey)> {
+        for rival in self.neighbours(key) {
+            if shadows(rival, (key, rules)) {
+                return Some((rival.0.clone(), key.clone()));
+            }
+            if shadows((key, rules), rival) {
+                return Some((key.clone(), rival.0.clone()));
+            }
+        }
+        None
+    }
+
+    /// The other quotas of its namespace.
+    fn neighbours<'a>(&'a self, key: &QuotaKey) -> impl Iterator<Item = (&'a QuotaKey, &'a QuotaRules)> {
+        let all = self.in_namespace(&key.namespace).map(|id| (self[id].key(), self[id].rules()));
+        all.filter(move |(other, _)| *other != key)
+    }
+}
+
+fn shadows((rival, theirs): (&QuotaKey, &QuotaRules), (key, ours): (&QuotaKey, &QuotaRules)) -> bool {
+    match (&theirs.selector, &ours.selector) {
+        (Some(theirs), Some(ours)) => rival < key && theirs.covers(ours),
+        (Some(theirs), None) => theirs.0.is_empty(),
+        (None, Some(_)) => false,
+        (None, None) => rival < key,
     }
 }
 

@@ -6,9 +6,11 @@ use sparkquota_footprint::{Amount, BadValue, Resource};
 use sparkquota_ledger::{LevelReport, Problem, QuotaReport};
 
 use super::metering::hours;
-use crate::QuotaObject;
 use crate::clock::timestamp;
 use crate::enforcement::Enforcement;
+use crate::{QuotaObject, RulesFrom, View};
+
+const ONE_AT_A_TIME: &str = "meanwhile one application runs at a time, on its floor";
 
 /// In the order in which they claim the STATE column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,12 +22,13 @@ pub enum Kind {
     Starved,
     NearLimit,
     Bypassed,
+    PiledUp,
     Overlap,
     Unsizable,
     Oversubscribed,
 }
 
-const KINDS: [(Kind, &str); 10] = [
+const KINDS: [(Kind, &str); 11] = [
     (Kind::Ready, "Ready"),
     (Kind::Exceeded, "Exceeded"),
     (Kind::Enforcing, "Enforcing"),
@@ -33,6 +36,7 @@ const KINDS: [(Kind, &str); 10] = [
     (Kind::Starved, "Starved"),
     (Kind::NearLimit, "NearLimit"),
     (Kind::Bypassed, "Bypassed"),
+    (Kind::PiledUp, "PiledUp"),
     (Kind::Overlap, "Overlap"),
     (Kind::Unsizable, "Unsizable"),
     (Kind::Oversubscribed, "Oversubscribed"),
@@ -50,7 +54,7 @@ impl Kind {
     /// Whether a condition of this kind calls for attention.
     pub fn is_trouble(self, status: &str, reason: &str) -> bool {
         match self {
-            Self::Ready | Self::Enforcing => status == "False" && reason != "Observing",
+            Self::Ready | Self::Enforcing => status == "False" && reason != OBSERVING,
             _ => status == "True",
         }
     }
@@ -65,11 +69,19 @@ impl Kind {
             Self::Starved => ("Starved", "NoLongerStarved"),
             Self::NearLimit => ("NearLimit", "BelowThreshold"),
             Self::Bypassed => ("Bypassed", "NoneBypassed"),
+            Self::PiledUp => ("PiledUp", "PileEnded"),
             Self::Overlap => ("Overlap", "OverlapEnded"),
             Self::Unsizable => ("Unsizable", "AllSized"),
             Self::Oversubscribed => ("Oversubscribed", "GuaranteeFits"),
         }
     }
+}
+
+const OBSERVING: &str = "Observing";
+
+/// Whether a stored status was written under mode Enforce.
+pub(super) fn was_enforcing(status: &LevelStatus) -> bool {
+    status.conditions.iter().any(|it| it.type_ == Kind::Enforcing.name() && it.reason != OBSERVING)
 }
 
 /// The reasons for which a quota or a pool is not in the pool that it names.
@@ -111,9 +123,24 @@ pub(super) fn fullness(level: &LevelReport) -> Vec<(&Resource, Amount, Amount, A
     limits
 }
 
-pub(super) fn of_level(
+pub(super) fn of_pool(view: &View, name: &str, level: &LevelReport) -> Vec<Finding> {
+    /// Pools have no `warnAtPercent`.
+    const WARNS_AT: u32 = 80;
+    let Some(pool) = view.pool(name) else { return Vec::new() };
+    let no_nodes = (pool.nodes.is_some() && level.is_capacity_unknown)
+        .then(|| ("NoNodes", format!("No usable node matches capacityFrom.nodeSelector; {ONE_AT_A_TIME}.")));
+    let missing = missing_pool(view, name).or_else(|| missing_pool(view, level.parent.as_ref()?));
+    of_level(level, (&pool.problems, pool.source), missing.or(no_nodes), WARNS_AT)
+}
+
+fn missing_pool(view: &View, name: &str) -> Option<(&'static str, String)> {
+    let until = timestamp(view.pool_is_kept_until(name)?);
+    Some(("PoolDeleted", format!("Pool {name:?} was deleted. Its last limits hold until {until:.0}.")))
+}
+
+fn of_level(
     level: &LevelReport,
-    problems: &[BadValue],
+    (problems, source): (&[BadValue], RulesFrom),
     other: Option<(&'static str, String)>,
     warn_at: u32,
 ) -> Vec<Finding> {
@@ -126,9 +153,14 @@ pub(super) fn of_level(
             Problem::TooDeep(_) => too_deep,
             Problem::NotEnforcing(_) => not_enforcing,
         };
-        (reason, problem.to_string())
+        let outcome = if level.is_capacity_unknown { ONE_AT_A_TIME } else { "only this object's own limits apply" };
+        (reason, format!("{problem}; {outcome}."))
     });
-    let invalid = (!invalid.is_empty()).then(|| ("InvalidSpec", invalid.join(" ") + " The rest of the spec applies."));
+    let in_force = match source {
+        RulesFrom::EarlierSpec => " The last spec that could be read applies.",
+        _ => " The rest of the spec applies.",
+    };
+    let invalid = (!invalid.is_empty()).then(|| ("InvalidSpec", invalid.join(" ") + in_force));
     let mut findings = vec![match invalid.or(unlinked).or(other) {
         Some((reason, message)) => Finding::new(Kind::Ready, false, reason, message),
         None => Finding::new(Kind::Ready, true, "Counting", "The spec is in force."),
@@ -168,18 +200,27 @@ pub(super) fn of_level(
     findings
 }
 
-pub(super) fn of_quota(quota: &QuotaObject, report: &QuotaReport, enforcement: &Enforcement) -> Vec<Finding> {
+pub(super) fn of_quota(
+    view: &View,
+    quota: &QuotaObject,
+    report: &QuotaReport,
+    enforcement: &Enforcement,
+) -> Vec<Finding> {
     let shadowed = report.shadowed_by.as_ref().map(|rival| {
         (
             "NeverChosen",
-            format!("Quota {} takes every application that this one could; give them different selectors.", rival.name),
+            format!(
+                "Quota {} takes every new application that this one could; give them different selectors.",
+                rival.name
+            ),
         )
     });
-    let mut findings = of_level(&report.level, &quota.problems, shadowed, quota.warn_at_percent);
+    let other = report.level.parent.as_ref().and_then(|pool| missing_pool(view, pool)).or(shadowed);
+    let mut findings = of_level(&report.level, (&quota.problems, quota.source), other, quota.warn_at_percent);
 
     findings.push(match &enforcement.in_place {
         _ if !quota.rules.enforce => {
-            Finding::new(Kind::Enforcing, false, "Observing", "Nothing is held under mode Observe.")
+            Finding::new(Kind::Enforcing, false, OBSERVING, "Nothing is held under mode Observe.")
         }
         Some(Ok(gate)) => {
             Finding::new(Kind::Enforcing, true, "Gated", format!("New drivers and executors are gated by {gate}."))
@@ -238,10 +279,17 @@ pub(super) fn of_quota(quota: &QuotaObject, report: &QuotaReport, enforcement: &
         );
         findings.push(Finding::new(Kind::Bypassed, true, "PodsNotGated", message));
     }
-    if let Some(name) = enforcement.overlap.as_ref().filter(|_| quota.rules.enforce) {
+    if let Some((app, count)) = &report.piled_up {
         let message = format!(
-            "ResourceQuota {name} counts held pods too, and fails jobs by refusing executors. Remove its limits on pods, \
-             or give Spark a priority class and leave that out with a scopeSelector."
+            "Application {app} has {count} held pods, which load etcd and may each have a volume. \
+             Set spark.kubernetes.allocation.maxPendingPods for it."
+        );
+        findings.push(Finding::new(Kind::PiledUp, true, "TooManyHeldPods", message));
+    }
+    if let Some((name, limit)) = enforcement.overlap.as_ref().filter(|_| quota.rules.enforce) {
+        let message = format!(
+            "ResourceQuota {name} counts what is held toward its limit on {limit}, and fails jobs by refusing more. \
+             Raise or remove that limit, or give Spark a priority class and leave that out with a scopeSelector."
         );
         findings.push(Finding::new(Kind::Overlap, true, "ResourceQuota", message));
     }

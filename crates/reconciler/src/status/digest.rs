@@ -41,7 +41,8 @@ impl Digest {
     pub fn of(status: &SparkQuotaStatus) -> Self {
         let period = status.metering.as_ref().map(|metering| (&metering.period_start, &metering.period_end));
         let queue = (&status.starved_since, &status.claims, &status.passed_over);
-        let steady = (&status.level, status.headroom, &status.top_apps, &status.waiting_apps, queue, period);
+        let steady =
+            (&status.level, status.headroom, &status.pools, &status.top_apps, &status.waiting_apps, queue, period);
         let conditions = status.level.conditions.iter().filter_map(|condition| {
             let kind = Kind::named(&condition.type_)?;
             // These two name objects and fields, so another message is news. The others' only follow the numbers.

@@ -127,7 +127,7 @@ impl Publisher {
                 self.mark(target, view.now);
             }
         }
-        std::mem::take(&mut view.affected).into_iter().for_each(|key| self.mark(Target::Quota(key), view.now));
+        std::mem::take(&mut view.affected).into_iter().for_each(|target| self.mark(target, view.now));
         gone
     }
 
@@ -168,7 +168,7 @@ impl Publisher {
         let changed = view.ledger().take_changed();
         for key in changed {
             let pool = view.quotas.get(&key).and_then(|quota| quota.rules.sharing.parent.as_ref());
-            let pools = std::iter::successors(pool, |pool| view.pools.get(*pool)?.rules.sharing.parent.as_ref());
+            let pools = std::iter::successors(pool, |pool| view.pool(pool)?.rules.sharing.parent.as_ref());
             pools.take(MAX_DEPTH).for_each(|pool| self.mark(Target::Pool(pool.clone()), view.now));
             self.mark(Target::Quota(key), view.now);
         }

@@ -2,12 +2,12 @@
 
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
-use sparkquota_crd::SparkQuotaStatus;
+use sparkquota_crd::{PoolAbove, SparkQuotaStatus};
 use sparkquota_footprint::launcher::Object;
 use sparkquota_footprint::{Limits, Resources};
 use sparkquota_ledger::{Meter, QueueState};
 
-use super::{Digest, metering, queue};
+use super::{Digest, conditions, metering, queue};
 use crate::amounts::from_figures;
 
 #[derive(Clone, Debug)]
@@ -25,6 +25,9 @@ pub struct Record {
     /// `used + reserved`.
     pub committed: Resources,
     pub fair_share: Limits,
+    pub(crate) was_enforcing: bool,
+    /// The view takes them out, so that they are not kept once for each member.
+    pub(crate) pools: Vec<PoolAbove>,
 }
 
 impl Record {
@@ -45,6 +48,8 @@ impl Record {
             queue: queue::read(&status),
             committed: &used + &reserved,
             fair_share: from_figures(&status.level.fair_share),
+            was_enforcing: conditions::was_enforcing(&status.level),
+            pools: status.pools,
         }
     }
 

@@ -1,10 +1,10 @@
 //! Turns the ledger's report into a status, its metrics, and the events for what changed.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use sparkquota_crd::{AppCounts, Lack, LevelStatus, SparkQuotaStatus, Summary, TopApp, WaitingApp};
+use sparkquota_crd::{AppCounts, Lack, LevelStatus, PoolAbove, SparkQuotaStatus, Summary, TopApp, WaitingApp};
 use sparkquota_footprint::quantity::{abbreviate, format, parse};
 use sparkquota_footprint::{Limits, Resource, Resources};
-use sparkquota_ledger::{AppReport, LevelReport, QuotaKey, Reason, Wait};
+use sparkquota_ledger::{AppReport, LevelReport, QuotaKey, Reason, WEIGHT_ONE, Wait};
 
 use super::conditions::{self, Finding, Kind};
 use super::{Digest, Target, metering, queue};
@@ -13,9 +13,6 @@ use crate::amounts::{figures, shown};
 use crate::clock::timestamp;
 use crate::enforcement::Enforcer;
 use crate::series::Sheet;
-
-/// Pools have no `warnAtPercent`.
-const POOL_WARNS_AT: u32 = 80;
 
 pub(super) struct Rendered {
     /// A pool's has only `level`.
@@ -30,11 +27,7 @@ pub(super) fn render(target: &Target, view: &View, enforcer: &Enforcer, stored: 
         Target::Quota(key) => quota(key, view, enforcer, stored),
         Target::Pool(name) => {
             let (pool, report) = (view.pools.get(name)?, view.ledger().pool_report(name)?);
-            // With no limit, pods reach the scheduler, and an autoscaler can bring the first node.
-            let no_nodes = view.node_capacity(pool).filter(Limits::is_empty);
-            let no_nodes = no_nodes
-                .map(|_| ("NoNodes", "No node matches capacityFrom.nodeSelector, so it sets no limit.".to_owned()));
-            let findings = conditions::of_level(&report, &pool.problems, no_nodes, POOL_WARNS_AT);
+            let findings = conditions::of_pool(view, name, &report);
             let level = level(&report, pool.record.generation, findings, view, stored);
             let sheet = Sheet::of_pool(name, &report, &level.conditions);
             Some(Rendered { status: SparkQuotaStatus { level, ..SparkQuotaStatus::default() }, sheet, busy: false })
@@ -45,10 +38,11 @@ pub(super) fn render(target: &Target, view: &View, enforcer: &Enforcer, stored: 
 fn quota(key: &QuotaKey, view: &View, enforcer: &Enforcer, stored: &Digest) -> Option<Rendered> {
     let (quota, enforcement) = (view.quotas.get(key)?, enforcer.enforcement(view, &key.namespace));
     let report = view.ledger().quota_report(key, enforcement.gated_since)?;
-    let findings = conditions::of_quota(quota, &report, &enforcement);
+    let findings = conditions::of_quota(view, quota, &report, &enforcement);
     let mut status = SparkQuotaStatus {
         level: level(&report.level, quota.record.generation, findings, view, stored),
         headroom: report.headroom.map(|count| i64::try_from(count).unwrap_or(i64::MAX)),
+        pools: pools_above(view, &report.level),
         top_apps: report.top_apps.iter().map(top_app).collect(),
         waiting_apps: report.waiting_apps.iter().map(waiting_app).collect(),
         ..SparkQuotaStatus::default()
@@ -57,6 +51,28 @@ fn quota(key: &QuotaKey, view: &View, enforcer: &Enforcer, stored: &Digest) -> O
     queue::store(&mut status, &report.queue);
     let sheet = Sheet::of_quota([&key.namespace, &key.name], &quota.rules, &report, &status.level.conditions);
     Some(Rendered { status, sheet, busy: !report.level.totals.used.is_zero() })
+}
+
+fn pools_above(view: &View, quota: &LevelReport) -> Vec<PoolAbove> {
+    let (mut pools, mut next) = (Vec::new(), quota.parent.clone());
+    while let Some(name) = next
+        && let Some(pool) = view.pool(&name)
+        && let Some(report) = { view.ledger().pool_report(&name) }
+    {
+        pools.push(PoolAbove {
+            weight: pool.rules.sharing.weight as f64 / WEIGHT_ONE as f64,
+            max_running_apps: pool.rules.sharing.max_running_apps.map(i64::from),
+            hard: figures(report.hard.iter()),
+            committed: figures(shown(&report.totals.committed(), &report.hard)),
+            guaranteed: figures(report.guarantee.iter()),
+            fair_share: figures(report.fair_share.iter()),
+            apps: AppCounts { running: report.totals.running_apps, waiting: report.totals.waiting_apps },
+            summary: summary(&report, &conditions::of_pool(view, &name, &report)),
+            name,
+        });
+        next = report.parent;
+    }
+    pools
 }
 
 fn level(report: &LevelReport, generation: i64, findings: Vec<Finding>, view: &View, stored: &Digest) -> LevelStatus {

@@ -3,17 +3,20 @@
 mod objects;
 mod pods;
 pub mod protobuf;
+mod reduce;
 
 use std::fmt;
 use std::time::Duration;
 
 use kube::Client;
+use sparkquota_footprint::Uid;
 use sparkquota_footprint::launcher::Launcher;
 use sparkquota_ledger::{Change, PodSet};
 use tokio::sync::{mpsc, watch};
 
-pub use objects::NamespaceMarks;
-pub(crate) use objects::{Item, NodeFacts, ObjectName};
+pub(crate) use objects::ObjectName;
+pub use reduce::NamespaceMarks;
+pub(crate) use reduce::{Daemon, Item, NodeFacts};
 
 use crate::api::Failure;
 
@@ -24,6 +27,8 @@ pub enum Source {
     Pools,
     Declared(Launcher),
     Nodes,
+    /// The pods of DaemonSets.
+    Daemons,
     /// Those with our label.
     Namespaces,
     ResourceQuotas,
@@ -33,6 +38,7 @@ impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self, self.api()) {
             (Self::Pods(PodSet::Other), _) => f.write_str("other pods"),
+            (Self::Daemons, _) => f.write_str("pods of DaemonSets"),
             (_, api) if api.group.is_empty() => f.write_str(&api.plural),
             (_, api) => write!(f, "{}.{}", api.plural, api.group),
         }
@@ -45,6 +51,11 @@ pub(crate) enum Input {
     PodsListed(PodSet, u64),
     /// `None` for an object that is gone.
     Objects(Source, Vec<(ObjectName, Option<Item>)>),
+    /// `None` for one that is gone.
+    Daemons {
+        pods: Vec<(Uid, Option<Daemon>)>,
+        are_all: bool,
+    },
     /// An object that could not be reduced, and why.
     Unreadable(String),
     Failing(Source, Failure),
@@ -67,7 +78,7 @@ pub(crate) struct Watcher {
 impl Watcher {
     pub async fn follow(self, source: Source) {
         match source {
-            Source::Pods(set) => self.follow_pods(set).await,
+            Source::Pods(_) | Source::Daemons => self.follow_pods(source).await,
             _ => self.follow_objects(source).await,
         }
     }

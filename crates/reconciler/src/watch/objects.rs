@@ -6,49 +6,24 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use futures::TryStreamExt;
-use k8s_openapi::api::core::v1::{Namespace, Node, Pod, ResourceQuota, ResourceQuotaSpec};
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod, ResourceQuota};
 use kube::Api;
 use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
 use kube::core::DynamicResourceScope;
 use kube_runtime::watcher::{self, Event, watcher};
 use serde::Deserialize;
 use sparkquota_crd::{SparkQuota, SparkQuotaPool};
-use sparkquota_footprint::launcher::{Declared, Object};
-use sparkquota_footprint::{Labels, Resource, Resources, marks};
-use sparkquota_ledger::Millis;
+use sparkquota_footprint::launcher::Object;
+use sparkquota_footprint::marks;
 
-use super::{Input, Source, Watcher};
+use super::{Input, Item, Source, Watcher};
 use crate::api::{Backoff, Failure};
-use crate::{PoolObject, QuotaObject, amounts};
 
 /// How often to look whether a CRD has been installed.
 const LOOK_AGAIN: Duration = Duration::from_secs(3);
 
 /// Namespace and name. The namespace of a cluster-scoped object is empty.
 pub(crate) type ObjectName = (String, String);
-
-pub(crate) enum Item {
-    Declared(Box<Declared>),
-    Quota(Box<QuotaObject>),
-    Pool(Box<PoolObject>),
-    Node(NodeFacts),
-    Namespace(NamespaceMarks),
-    /// A ResourceQuota that counts Spark's pods.
-    Overlap,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NamespaceMarks {
-    /// Since when its pods are gated; `None` if its marks are not as we write them.
-    pub since: Option<Millis>,
-    pub quota_labels: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct NodeFacts {
-    pub labels: Labels,
-    pub allocatable: Resources,
-}
 
 impl Source {
     pub fn api(self) -> ApiResource {
@@ -62,54 +37,9 @@ impl Source {
                 &GroupVersionKind::gvk(kind.group, kind.version, kind.kind),
                 kind.plural,
             ),
-            Self::Pods(_) | Self::Declared(_) => ApiResource::erase::<Pod>(&()),
+            Self::Pods(_) | Self::Daemons | Self::Declared(_) => ApiResource::erase::<Pod>(&()),
         }
     }
-
-    /// `None` for an object that is of no concern.
-    fn reduce(self, object: &Object) -> Option<Item> {
-        #[derive(Default, Deserialize)]
-        struct NodeStatus {
-            allocatable: BTreeMap<String, String>,
-        }
-        let meta = &object.metadata;
-        match self {
-            Self::Pods(_) => None,
-            Self::Declared(launcher) => Some(Item::Declared(Box::new(launcher.kind()?.reduce(object)))),
-            Self::Quotas => Some(Item::Quota(Box::new(QuotaObject::of(object)))),
-            Self::Pools => Some(Item::Pool(Box::new(PoolObject::of(object)))),
-            Self::Nodes => {
-                let all = amounts::from_figures(&object.status::<NodeStatus>().ok()?.allocatable);
-                let allocatable = all.iter().filter(|(resource, _)| resource.is_compute());
-                let allocatable = allocatable.map(|(resource, amount)| (resource.clone(), amount)).collect();
-                Some(Item::Node(NodeFacts { labels: meta.labels.iter().collect(), allocatable }))
-            }
-            Self::Namespaces => {
-                let is_ours = meta.labels.get(marks::ENFORCE_LABEL).is_some_and(|value| value.0 == "true");
-                let since = meta.annotation(marks::ENFORCED_SINCE).and_then(|seconds| seconds.parse::<u32>().ok());
-                Some(Item::Namespace(NamespaceMarks {
-                    since: since.filter(|_| is_ours).map(|seconds| Millis::from(seconds) * 1000),
-                    quota_labels: meta.annotation(marks::QUOTA_LABELS).unwrap_or_default().to_owned(),
-                }))
-            }
-            Self::ResourceQuotas => counts_spark_pods(&object.spec().ok()?).then_some(Item::Overlap),
-        }
-    }
-}
-
-/// Spark's pods have requests and no deadline. A scope by priority class is how administrators leave them out.
-fn counts_spark_pods(spec: &ResourceQuotaSpec) -> bool {
-    let selected = spec.scope_selector.iter().flat_map(|selector| selector.match_expressions.iter().flatten());
-    let mut scopes = spec.scopes.iter().flatten().chain(selected.map(|expression| &expression.scope_name));
-    let is_of_pods = |key: &String| {
-        let name = ["requests.", "limits.", "count/"].iter().find_map(|prefix| key.strip_prefix(prefix));
-        let resource = Resource::named(name.unwrap_or(key));
-        Resource::BASIC.contains(&resource)
-            || resource.is_bytes()
-            || (key.starts_with("requests.") && key.contains('/'))
-    };
-    scopes.all(|scope| scope == "NotBestEffort" || scope == "NotTerminating")
-        && spec.hard.iter().flatten().any(|(key, _)| is_of_pods(key))
 }
 
 /// An [`Object`] in the form that kube's watcher needs.
@@ -200,11 +130,11 @@ impl Watcher {
                     continue;
                 }
                 Event::InitApply(watched) => {
-                    listed.insert(watched.name(), source.reduce(&watched.object));
+                    listed.insert(watched.name(), Item::of(source, &watched.object));
                     continue;
                 }
                 Event::InitDone => std::mem::take(&mut listed).into_iter().collect(),
-                Event::Apply(watched) => vec![(watched.name(), source.reduce(&watched.object))],
+                Event::Apply(watched) => vec![(watched.name(), Item::of(source, &watched.object))],
                 Event::Delete(watched) => vec![(watched.name(), None)],
             };
             for (name, item) in &changes {

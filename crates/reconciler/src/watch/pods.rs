@@ -5,11 +5,11 @@ use std::time::Duration;
 use http::Request;
 use http::header::ACCEPT;
 use sparkquota_footprint::pod::{Pod, text};
-use sparkquota_footprint::{PodFacts, Uid};
+use sparkquota_footprint::{BadValue, PodFacts, Uid};
 use sparkquota_ledger::{Change, PodSet};
 
 use super::protobuf::{self, ListMeta, Reader, Status};
-use super::{Input, Source, Watcher};
+use super::{Daemon, Input, Source, Watcher};
 use crate::api::{self, Backoff, Bytes, Failure};
 
 /// Small enough that a release never waits long behind a list.
@@ -27,15 +27,15 @@ enum Freshness {
 }
 
 impl Watcher {
-    pub(super) async fn follow_pods(mut self, set: PodSet) {
+    pub(super) async fn follow_pods(mut self, source: Source) {
         let mut tickets = self.tickets.clone();
         let (mut version, mut relist, mut backoff) = (String::new(), Some(Freshness::Any), Backoff::default());
         loop {
             let step = match &relist {
-                Some(freshness) => self.list(set, freshness).await.map(|listed| (version, relist) = (listed, None)),
+                Some(freshness) => self.list(source, freshness).await.map(|listed| (version, relist) = (listed, None)),
                 None => tokio::select! {
-                    ended = self.watch(set, &mut version) => ended,
-                    Ok(()) = tickets.changed(), if set == PodSet::Spark => {
+                    ended = self.watch(source, &mut version) => ended,
+                    Ok(()) = tickets.changed(), if source == Source::Pods(PodSet::Spark) => {
                         relist = Some(Freshness::Present);
                         Ok(())
                     }
@@ -49,18 +49,17 @@ impl Watcher {
                 None if !failure.is(429) => Some(Freshness::NotOlderThan(version.clone())),
                 unchanged => unchanged,
             };
-            self.send(Input::Failing(Source::Pods(set), failure.clone())).await;
+            self.send(Input::Failing(source, failure.clone())).await;
             backoff.wait(&failure).await;
         }
     }
 
-    async fn open(&self, set: PodSet, query: &str) -> Result<Reader, Failure> {
-        let scope = self.namespace.as_ref().map_or_else(String::new, |namespace| format!("/namespaces/{namespace}"));
-        let selector = match set {
-            PodSet::Spark => "labelSelector=spark-role",
-            PodSet::Other => {
-                "labelSelector=%21spark-role&fieldSelector=status.phase%21%3DSucceeded,status.phase%21%3DFailed"
-            }
+    async fn open(&self, source: Source, query: &str) -> Result<Reader, Failure> {
+        let namespace = self.namespace.as_ref().filter(|_| source != Source::Daemons);
+        let scope = namespace.map_or_else(String::new, |namespace| format!("/namespaces/{namespace}"));
+        let selector = match source {
+            Source::Pods(PodSet::Spark) => "labelSelector=spark-role",
+            _ => "labelSelector=%21spark-role&fieldSelector=status.phase%21%3DSucceeded,status.phase%21%3DFailed",
         };
         let request =
             Request::get(format!("/api/v1{scope}/pods?{selector}&{query}")).header(ACCEPT, protobuf::MEDIA_TYPE);
@@ -69,7 +68,7 @@ impl Watcher {
     }
 
     /// Returns the version from which to watch.
-    async fn list(&mut self, set: PodSet, freshness: &Freshness) -> Result<String, Failure> {
+    async fn list(&mut self, source: Source, freshness: &Freshness) -> Result<String, Failure> {
         let (mut query, ticket) = match freshness {
             Freshness::Any => ("resourceVersion=0".to_owned(), 0),
             Freshness::NotOlderThan(version) => {
@@ -77,24 +76,34 @@ impl Watcher {
             }
             Freshness::Present => (format!("limit={PAGE}"), *self.tickets.borrow()),
         };
-        let mut batch = vec![Change::Relisting(set)];
+        let mut batch = Batch::of(source);
+        if let Batch::Charged(set, changes) = &mut batch {
+            changes.push(Change::Relisting(*set));
+        }
         loop {
-            let mut reader = self.open(set, &query).await?;
+            let mut reader = self.open(source, &query).await?;
             let (end, mut meta) = (reader.open_list().await?, ListMeta::default());
             while let Some((field, bytes)) = reader.next_in_list(end).await? {
                 match field {
                     1 => meta = protobuf::decode(bytes)?,
-                    _ => batch.extend(self.reduce(protobuf::decode(bytes).as_ref()).await),
+                    _ => self.add(&mut batch, protobuf::decode(bytes).as_ref()).await,
                 }
-                if batch.len() >= BATCH {
-                    self.send(Input::Pods(std::mem::take(&mut batch))).await;
+                if let Batch::Charged(_, changes) = &mut batch
+                    && changes.len() >= BATCH
+                {
+                    self.send(Input::Pods(std::mem::take(changes))).await;
                     // The engine runs on this thread too.
                     tokio::task::yield_now().await;
                 }
             }
             if meta.next_page.is_empty() {
-                self.send(Input::Pods(batch)).await;
-                self.send(Input::PodsListed(set, ticket)).await;
+                match batch {
+                    Batch::Charged(set, changes) => {
+                        self.send(Input::Pods(changes)).await;
+                        self.send(Input::PodsListed(set, ticket)).await;
+                    }
+                    Batch::Daemons(pods) => self.send(Input::Daemons { pods, are_all: true }).await,
+                }
                 return Ok(meta.resource_version);
             }
             query = format!("limit={PAGE}&continue={}", meta.next_page);
@@ -102,12 +111,12 @@ impl Watcher {
     }
 
     /// Follows one watch to its end, keeping `version` at the last event passed on.
-    async fn watch(&self, set: PodSet, version: &mut String) -> Result<(), Failure> {
+    async fn watch(&self, source: Source, version: &mut String) -> Result<(), Failure> {
         let seconds = self.renew_every.as_secs();
         let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}");
         let events = async {
-            let mut reader = self.open(set, &query).await?;
-            self.send(Input::Following(Source::Pods(set))).await;
+            let mut reader = self.open(source, &query).await?;
+            self.send(Input::Following(source)).await;
             while let Some(event) = reader.next_event().await? {
                 let object = protobuf::unwrap(&event.object.raw)?;
                 if event.kind == "ERROR" {
@@ -115,13 +124,18 @@ impl Watcher {
                     return Err(Failure { code: u16::try_from(code).ok(), ..Failure::unanswered(message) });
                 }
                 let pod = protobuf::decode::<Pod>(object);
-                let change = match (text(&event.kind), &pod) {
-                    ("BOOKMARK", _) => None,
-                    ("DELETED", Ok(pod)) => Uid::parse(text(&pod.metadata.uid)).map(|uid| Change::PodGone(set, uid)),
-                    _ => self.reduce(pod.as_ref()).await,
-                };
-                if let Some(change) = change {
-                    self.send(Input::Pods(vec![change])).await;
+                let mut batch = Batch::of(source);
+                match (text(&event.kind), &pod) {
+                    ("BOOKMARK", _) => {}
+                    ("DELETED", Ok(pod)) => batch.add_deleted(pod),
+                    _ => self.add(&mut batch, pod.as_ref()).await,
+                }
+                match batch {
+                    Batch::Charged(_, changes) if !changes.is_empty() => self.send(Input::Pods(changes)).await,
+                    Batch::Daemons(pods) if !pods.is_empty() => {
+                        self.send(Input::Daemons { pods, are_all: false }).await
+                    }
+                    _ => {}
                 }
                 if let Ok(pod) = pod {
                     *version = pod.metadata.resource_version;
@@ -135,13 +149,43 @@ impl Watcher {
             .unwrap_or_else(|_| Err(Failure::unanswered("the watch went silent")))
     }
 
-    async fn reduce(&self, pod: Result<&Pod, &Failure>) -> Option<Change> {
-        let problem = match pod.map(|pod| (PodFacts::of(pod), &pod.metadata)) {
-            Ok((Ok(facts), _)) => return Some(Change::Pod(Box::new(facts))),
+    async fn add(&self, batch: &mut Batch, pod: Result<&Pod, &Failure>) {
+        let problem = match pod.map(|pod| (batch.add(pod), &pod.metadata)) {
+            Ok((Ok(()), _)) => return,
             Ok((Err(bad), meta)) => format!("pod {}/{} is not counted: {bad}", meta.namespace, meta.name),
             Err(_) => "a pod that could not be decoded is not counted".to_owned(),
         };
         self.send(Input::Unreadable(problem)).await;
-        None
     }
+}
+
+/// Reduced pods that have yet to be passed on.
+enum Batch {
+    Charged(PodSet, Vec<Change>),
+    Daemons(Vec<(Uid, Option<Daemon>)>),
+}
+
+impl Batch {
+    fn of(source: Source) -> Self {
+        if let Source::Pods(set) = source { Self::Charged(set, Vec::new()) } else { Self::Daemons(Vec::new()) }
+    }
+
+    fn add(&mut self, pod: &Pod) -> Result<(), BadValue> {
+        match self {
+            Self::Charged(_, changes) => changes.push(Change::Pod(Box::new(PodFacts::of(pod)?))),
+            Self::Daemons(pods) => pods.extend(Daemon::of(pod).and_then(|daemon| Some((uid(pod)?, Some(daemon))))),
+        }
+        Ok(())
+    }
+
+    fn add_deleted(&mut self, pod: &Pod) {
+        match self {
+            Self::Charged(set, changes) => changes.extend(uid(pod).map(|uid| Change::PodGone(*set, uid))),
+            Self::Daemons(pods) => pods.extend(uid(pod).map(|uid| (uid, None))),
+        }
+    }
+}
+
+fn uid(pod: &Pod) -> Option<Uid> {
+    Uid::parse(text(&pod.metadata.uid))
 }

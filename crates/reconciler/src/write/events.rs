@@ -7,8 +7,8 @@ use http::Method;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use serde_json::{Value, json};
-use sparkquota_footprint::excerpt;
-use sparkquota_ledger::{Notice, PodRef};
+use sparkquota_footprint::{Uid, excerpt};
+use sparkquota_ledger::{Abandoned, Notice, PodRef};
 
 use super::{Aftermath, Pen};
 use crate::api::{self, Backoff};
@@ -65,8 +65,22 @@ impl Event {
         )
     }
 
-    pub fn on_pod(pod: &PodRef, reason: &'static str, message: String) -> Self {
-        Self::new(Some(&pod.namespace), ["v1", "Pod", &pod.name, &pod.uid.to_string()], (), reason, true, message)
+    /// A warning. `about` is the pod that it tells of, which may be another.
+    pub fn on_pod(pod: &PodRef, about: Uid, reason: &'static str, message: String) -> Self {
+        Self::new(Some(&pod.namespace), ["v1", "Pod", &pod.name, &pod.uid.to_string()], about, reason, true, message)
+    }
+
+    /// On the driver and, since nobody may think to ask for the events of a pod that is gone, on its quota.
+    pub fn of_abandoned(driver: &Abandoned, quota_uid: Option<&str>) -> Vec<Self> {
+        const REASON: &str = "DeletedWhileHeld";
+        let Abandoned { pod, quota, waited, gateway } = driver;
+        let cause = gateway.map_or("Whatever submitted it may have a start timeout", |gateway| gateway.gives_up);
+        let message = format!("Driver {} was deleted after waiting {} s. {cause}.", pod.name, waited / 1000);
+        let on_quota = quota_uid.map(|uid| {
+            let object = [API_VERSION, "SparkQuota", &quota.name, uid];
+            Self::new(Some(&quota.namespace), object, pod.uid, REASON, true, message.clone())
+        });
+        on_quota.into_iter().chain([Self::on_pod(pod, pod.uid, REASON, message)]).collect()
     }
 
     /// `version` is that of the status which made the transition.

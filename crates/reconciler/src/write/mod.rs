@@ -1,6 +1,7 @@
 //! Carries out the ledger's effects, a bounded number at a time.
 
 mod events;
+mod eviction;
 mod lanes;
 pub(crate) mod lookups;
 pub(crate) mod pods;
@@ -15,12 +16,13 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 pub(crate) use events::Event;
+use eviction::Evictor;
 use lanes::Lanes;
 use pods::PodJob;
 
-use crate::Health;
 use crate::api::Failure;
 use crate::lease::Leadership;
+use crate::{Health, View};
 
 /// The right to write, for one term.
 #[derive(Clone)]
@@ -35,6 +37,11 @@ pub(crate) struct Pen {
 impl Pen {
     pub fn is_valid(&self) -> bool {
         self.leadership.term().is_some_and(|term| (term.lease, term.number) == self.term)
+    }
+
+    /// The chart's policy refuses an edit of a pod that names an earlier term.
+    pub fn field_manager(&self) -> String {
+        format!("sparkquota:{}:{}", self.term.0, self.term.1)
     }
 
     /// Sends one write, unless the term is over. Then it waits for the engine to drop it.
@@ -54,7 +61,7 @@ pub(crate) struct Aftermath {
     pub change: Option<Change>,
     /// How the write of this pod ended.
     pub write: Option<(Uid, Outcome)>,
-    pub event: Option<Event>,
+    pub events: Vec<Event>,
     /// The rest of a job that must wait, and so gives up its place.
     pub later: Option<BoxFuture<'static, Aftermath>>,
 }
@@ -80,12 +87,17 @@ impl Default for Writer {
 }
 
 impl Writer {
-    pub fn submit(&mut self, effect: Effect, pen: &Pen) {
+    pub fn submit(&mut self, effect: Effect, view: &View, pen: &Pen) {
         let job = match effect {
             Effect::Release(release) => PodJob::Release(release),
-            Effect::Evict(eviction) => PodJob::Evict(eviction),
+            Effect::Evict(eviction) => PodJob::Evict(Evictor::new(eviction)),
             Effect::Verify { pod, was_release } => PodJob::Verify { pod, was_release },
             Effect::Notify(notice) => return self.announce(Event::of(&notice), pen),
+            Effect::Abandoned(driver) => {
+                pen.health.count_abandoned(&driver);
+                let quota = view.quotas.get(&driver.quota).map(|quota| quota.record.uid.as_str());
+                return Event::of_abandoned(&driver, quota).into_iter().for_each(|event| self.announce(event, pen));
+            }
         };
         self.pods.push(job.pod().namespace.clone(), job);
     }

@@ -6,7 +6,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use http::Method;
 use k8s_openapi::api::core::v1::PodSchedulingGate;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
@@ -15,13 +14,11 @@ use sparkquota_footprint::{Role, marks};
 use sparkquota_ledger::{Answer, Change, Eviction, Outcome, PodRef, Release};
 use tokio::sync::Semaphore;
 
-use super::{Aftermath, Event, Pen, lookups};
+use super::{Aftermath, Event, Evictor, Pen, lookups};
 use crate::api::{self, Backoff, Failure};
 
-/// Whatever grace period a victim asks for, the starved quota waits no longer than this.
-const EVICTION_GRACE_SECONDS: u32 = 30;
 /// The API server gives up on a write after this long, a little before we do.
-const SERVER_TIMEOUT: Duration = Duration::from_secs(8);
+pub(super) const SERVER_TIMEOUT: Duration = Duration::from_secs(8);
 /// For how long a write is repeated before its room is given to others.
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -43,7 +40,7 @@ pub(crate) fn release_patch(uid: &str, release: Option<&Release>) -> Value {
 
 pub(super) enum PodJob {
     Release(Box<Release>),
-    Evict(Box<Eviction>),
+    Evict(Evictor),
     /// Reads whether a write that was reported done has taken effect.
     Verify {
         pod: PodRef,
@@ -55,7 +52,7 @@ impl PodJob {
     pub fn pod(&self) -> &PodRef {
         match self {
             Self::Release(release) => &release.pod,
-            Self::Evict(eviction) => &eviction.pod,
+            Self::Evict(evictor) => &evictor.eviction.pod,
             Self::Verify { pod, .. } => pod,
         }
     }
@@ -100,18 +97,10 @@ impl Write {
         match &self.job {
             PodJob::Release(release) => {
                 let patch = release_patch(&uid, Some(release));
-                let path = format!("{path}?timeout={timeout}s&fieldManager=sparkquota:{}:{}", pen.term.0, pen.term.1);
+                let path = format!("{path}?timeout={timeout}s&fieldManager={}", pen.field_manager());
                 pen.once("release", api::patch(&pen.client, &path, api::STRATEGIC_PATCH, &patch)).await.map(drop)
             }
-            PodJob::Evict(eviction) => {
-                let options = json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": EVICTION_GRACE_SECONDS});
-                let metadata = json!({"name": eviction.pod.name});
-                let body = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options});
-                let path = format!("{path}/eviction?timeout={timeout}s");
-                pen.once("eviction", api::store::<api::Written>(&pen.client, Method::POST, &path, &body))
-                    .await
-                    .map(drop)
-            }
+            PodJob::Evict(evictor) => pen.once("eviction", evictor.attempt(pen, path)).await,
             PodJob::Verify { .. } if self.is_needless().await => Ok(()),
             PodJob::Verify { .. } => Err(Failure::unanswered("the API server accepted it, and the pod did not change")),
         }
@@ -180,23 +169,27 @@ impl Write {
         })
     }
 
-    fn conclude(&self, result: Result<(), Failure>) -> Aftermath {
+    fn conclude(self, result: Result<(), Failure>) -> Aftermath {
         let (health, pod) = (&self.pen.health, self.job.pod());
-        let mut event = None;
+        let mut events = Vec::new();
         match (&self.job, &result) {
             (PodJob::Release(release), Ok(())) => {
                 let role = if release.role == Role::Driver { "driver" } else { "executor" };
                 health.wait.with_label_values(&[role]).observe((release.at - release.created).max(0) as f64 / 1000.0);
             }
-            (PodJob::Evict(eviction), Ok(())) => {
-                let Eviction { quota, why, .. } = &**eviction;
+            (PodJob::Evict(evictor), Ok(())) => {
+                let Eviction { quota, why, driver, .. } = &*evictor.eviction;
                 tracing::info!(namespace = %pod.namespace, pod = %pod.name, why, "evicted an executor");
                 health.preemptions.with_label_values(&[&*quota.namespace, &*quota.name]).inc();
-                event = Some(Event::on_pod(pod, "Preempted", format!("Evicted: {why}.")));
+                events.push(Event::on_pod(pod, pod.uid, "Preempted", format!("Evicted: {why}.")));
+                if let Some(driver) = driver {
+                    let message = format!("Lost executor {}: {why}. Its tasks are run again.", pod.name);
+                    events.push(Event::on_pod(driver, pod.uid, "ExecutorPreempted", message));
+                }
             }
-            (PodJob::Evict(eviction), Err(failure)) => {
-                let message = format!("Could not be evicted, though {}: {failure}", eviction.why);
-                event = Some(Event::on_pod(pod, "PreemptionRefused", message));
+            (PodJob::Evict(evictor), Err(failure)) => {
+                let message = format!("Could not be evicted, though {}: {failure}", evictor.eviction.why);
+                events.push(Event::on_pod(pod, pod.uid, "PreemptionRefused", message));
             }
             (PodJob::Verify { .. }, Ok(())) => {}
             (job, Err(failure)) => {
@@ -205,7 +198,14 @@ impl Write {
             }
         }
         let outcome = if result.is_ok() { Outcome::Done } else { Outcome::Refused };
-        Aftermath { write: Some((pod.uid, outcome)), event, ..Aftermath::default() }
+        let mut aftermath = Aftermath { write: Some((pod.uid, outcome)), events, ..Aftermath::default() };
+        if let Self { job: PodJob::Evict(evictor), pen, path, .. } = self {
+            aftermath.later = Some(Box::pin(async move {
+                evictor.follow_up(&pen, &path, outcome == Outcome::Done).await;
+                Aftermath::default()
+            }));
+        }
+        aftermath
     }
 }
 
@@ -217,7 +217,10 @@ pub(super) async fn carry_out(pen: Pen, job: PodJob, repeats: Arc<Semaphore>) ->
     }
     match write.attempt().await {
         Err(failure) if !matches!(write.job, PodJob::Verify { .. }) => {
-            let later = async move { write.conclude(write.repeat(failure).await) };
+            let later = async move {
+                let result = write.repeat(failure).await;
+                write.conclude(result)
+            };
             Aftermath { later: Some(Box::pin(later)), ..Aftermath::default() }
         }
         result => write.conclude(result),

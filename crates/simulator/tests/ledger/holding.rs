@@ -1,6 +1,6 @@
 //! Holding and releasing: launchers, lookups, leftovers, failed writes and the ways out.
 
-use sparkquota_footprint::launcher::{Launcher, Stage, kubeflow};
+use sparkquota_footprint::launcher::{Launcher, Stage};
 use sparkquota_footprint::{Phase, Role, Stamp};
 use sparkquota_ledger::{Change, Effect, Reason};
 
@@ -268,7 +268,7 @@ fn a_run_takes_the_minimum_that_its_schedule_states() {
     let mut cluster = etl(3);
     let job = app("run").executors(5);
     let mut run = job.declared(Stage::Starting);
-    run.labels = [(kubeflow::SCHEDULE_LABEL, "nightly")].into_iter().collect();
+    run.schedule = Some(Box::new(sparkquota_footprint::Owner { name: "nightly".into(), uid: Default::default() }));
     let mut schedule = app("nightly").at_least(4).declared(Stage::Starting);
     schedule.app.launcher = Launcher::KubeflowSchedule;
     let driver = Change::Pod(Box::new(job.pod(Role::Driver, uid(0, 0), cluster.now, true)));

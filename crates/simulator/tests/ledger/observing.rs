@@ -1,6 +1,6 @@
 //! What a quota reports, and which quota an application is charged to.
 
-use sparkquota_footprint::launcher::{Launcher, Stage, kubeflow};
+use sparkquota_footprint::launcher::{Launcher, Stage};
 use sparkquota_footprint::quantity::MAX;
 use sparkquota_footprint::{BadValue, ExecutorCount, Role};
 use sparkquota_ledger::{Change, Policy, Reason};
@@ -27,7 +27,7 @@ fn a_schedule_is_recurring_and_charged_only_through_its_runs() {
     let mut schedule = app("nightly").executors(3).by("ann").declared(Stage::Starting);
     schedule.app.launcher = Launcher::KubeflowSchedule;
     let mut run = app("nightly-1").by("system:serviceaccount:spark:operator").declared(Stage::Starting);
-    run.labels = [(kubeflow::SCHEDULE_LABEL, "nightly")].into_iter().collect();
+    run.schedule = Some(Box::new(sparkquota_footprint::Owner { name: "nightly".into(), uid: Default::default() }));
     [run, schedule].into_iter().for_each(|declared| cluster.apply(Change::Declared(Box::new(declared))));
 
     let report = cluster.report("etl");

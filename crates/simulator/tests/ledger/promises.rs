@@ -150,7 +150,11 @@ impl Truth<'_> {
                 is_guarded && (!job.is_started() || is_misdeclared(job) || job.running() == 0)
             }
             Reason::Claimed => self.may_be_claimed(job),
-            Reason::BudgetSpent | Reason::Sizing | Reason::OtherGate | Reason::ReleaseRefused => false,
+            Reason::UnknownCapacity
+            | Reason::BudgetSpent
+            | Reason::Sizing
+            | Reason::OtherGate
+            | Reason::ReleaseRefused => false,
         }
     }
 

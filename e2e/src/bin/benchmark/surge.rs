@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use sparkquota_e2e::cluster::HOME;
 use sparkquota_e2e::objects::{self, application, object, path_of, with};
 use sparkquota_e2e::{Cluster, Operator, eventually_within, pause};
-use sparkquota_footprint::launcher::kubeflow::SCHEDULE_LABEL;
+use sparkquota_footprint::Uid;
+use sparkquota_footprint::launcher::kubeflow::SCHEDULE;
 use sparkquota_footprint::marks;
 
 use crate::load::{app, in_parallel, namespace};
@@ -121,8 +122,11 @@ async fn load_schedules(schedules: usize) {
     let cluster = &trial.cluster;
     let quota = cluster.quota("etl", json!({"mode": "Enforce"})).await;
     let run = |run: usize| {
-        let labels = json!({SCHEDULE_LABEL: format!("schedule-{}", run % schedules)});
-        with(application("etl", &app(run), 1, 2), json!({"metadata": {"labels": labels}}))
+        let name = format!("schedule-{}", run % schedules);
+        // Each run comes first, so its owner's UID is made up. The schedule is still looked up for it.
+        let uid = Uid((run as u128).to_be_bytes()).to_string();
+        let owner = json!({"apiVersion": SCHEDULE.api_version(), "kind": SCHEDULE.kind, "name": name, "uid": uid});
+        with(application("etl", &app(run), 1, 2), json!({"metadata": {"ownerReferences": [owner]}}))
     };
     in_parallel(0..runs, async |index| drop(cluster.create(&run(index)).await)).await;
     let schedule = |index: usize| {

@@ -1,6 +1,7 @@
 //! One round's plan for one tree: who is evicted, and who gets the room.
 
-use sparkquota_footprint::{Amount, Limits, Resource, Resources};
+use sparkquota_footprint::pod::USUAL_GRACE;
+use sparkquota_footprint::{Amount, Limits, Resource, Resources, Shape};
 
 use super::Plan;
 use super::spare::{Reluctance, Spare, Victim};
@@ -9,9 +10,6 @@ use crate::model::{AppId, Claim, HashMap, Kind, LevelId, MAX_CLAIMS, Millis, Pod
 use crate::scheduler::past_evictions::PastEvictions;
 use crate::usage::{GroupKind, Usage};
 
-/// A terminating pod's room is counted on only if it will be free this soon. Our own evictions give 30 s of grace, and
-/// Kubernetes charges a pod for twice its grace at most.
-const SOON: Millis = 62_000;
 /// These bound the time that one round takes, whatever the size of the tree.
 const MOST_PODS_PER_CLAIM: usize = 500;
 const MOST_VICTIM_SEARCHES: usize = 2000;
@@ -84,7 +82,7 @@ impl<'a> Round<'a> {
             for run in usage.workloads()[app].runs() {
                 let others = run.groups(GroupKind::Leaving).flat_map(|group| group.pods()).map(|(_, key)| key);
                 for pod in others.chain(run.driver()).map(|key| &pods[key]) {
-                    if pod.is_gone_by(usage.now() + SOON) {
+                    if pod.is_gone_by(usage.now() + time_to_evict(pod.shape())) {
                         soon += &pod.shape().size;
                     }
                 }
@@ -258,6 +256,12 @@ impl<'a> Round<'a> {
         let retry_at = if evictions.is_empty() { self.retry_at } else { Some(self.usage.now()) };
         (Plan { evictions, retry_at }, self.granted)
     }
+}
+
+/// A terminating pod's room is counted on only if it will be free as soon as an eviction would make it. Kubernetes
+/// charges a pod for twice its grace at most.
+fn time_to_evict(pod: &Shape) -> Millis {
+    2000 * Millis::from(pod.grace.max(USUAL_GRACE)) + 2000
 }
 
 /// `percent` of each of `capacity`.

@@ -1,6 +1,7 @@
 //! The executors that an application can lose.
 
-use sparkquota_footprint::{Resource, Resources};
+use sparkquota_footprint::pod::USUAL_GRACE;
+use sparkquota_footprint::{Resource, Resources, Shape};
 
 use crate::model::{Age, AppId, PodKey};
 use crate::scheduler::past_evictions::PastEvictions;
@@ -10,6 +11,8 @@ use crate::usage::{GroupKind, State, Usage, stamped_floor};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Reluctance {
     None,
+    /// It is decommissioned for longer than others take to end.
+    Slow,
     /// The eviction of another executor of its application was refused. Most disruption budgets cover them all.
     NeighbourRefused,
     Refused,
@@ -19,7 +22,7 @@ pub(super) enum Reluctance {
 }
 
 impl Reluctance {
-    pub const IN_ORDER: [Self; 4] = [Self::None, Self::NeighbourRefused, Self::Refused, Self::IntoItsFloor];
+    pub const IN_ORDER: [Self; 5] = [Self::None, Self::Slow, Self::NeighbourRefused, Self::Refused, Self::IntoItsFloor];
 }
 
 #[derive(Clone, Debug)]
@@ -85,20 +88,25 @@ impl Spare {
 
     /// Its newest executor that would free some of `resource`.
     pub fn newest(&self, usage: &Usage, resource: &Resource, most: Reluctance, past: &PastEvictions) -> Option<Victim> {
-        if self.was_refused && most == Reluctance::None {
+        if self.was_refused && most < Reluctance::NeighbourRefused {
             return None;
         }
         for (at, run) in self.runs.iter().enumerate() {
             for &(age, pod) in run.executors.iter().rev() {
-                let size = &usage.workloads().pods()[pod].shape().size;
+                let Shape { size, grace, .. } = usage.workloads().pods()[pod].shape();
                 let frees = run.has.max(&run.floor).beyond(&(&run.has - size).max(&run.floor));
                 let doubt = match (past.was_refused(pod.uid), self.was_refused) {
                     (true, _) => Reluctance::Refused,
                     (false, true) => Reluctance::NeighbourRefused,
                     (false, false) => Reluctance::None,
                 };
-                let reluctance =
-                    if frees.get(resource) < size.get(resource) { Reluctance::IntoItsFloor } else { doubt };
+                let reluctance = if frees.get(resource) < size.get(resource) {
+                    Reluctance::IntoItsFloor
+                } else if *grace > USUAL_GRACE {
+                    doubt.max(Reluctance::Slow)
+                } else {
+                    doubt
+                };
                 if frees.get(resource) > 0 && reluctance <= most && !past.is_paused(pod.uid, usage.now()) {
                     return Some(Victim { pod, age, app: self.app, frees, doubt, run: at });
                 }

@@ -28,8 +28,7 @@ impl fmt::Display for Problem {
             Self::Cycle(pool) => write!(f, "Pool {pool:?} leads back here"),
             Self::TooDeep(pool) => write!(f, "Pool {pool:?} is already {MAX_DEPTH} pools deep, which is the limit"),
             Self::NotEnforcing(pool) => write!(f, "Only a quota with mode Enforce takes part in pool {pool:?}"),
-        }?;
-        f.write_str("; only this object's own limits apply.")
+        }
     }
 }
 
@@ -170,6 +169,13 @@ impl Level {
 
     pub fn is_active(&self) -> bool {
         self.load.active_apps > 0
+    }
+
+    /// A limit that is missing is not an unlimited one. Below such a level one application runs at a time, on its floor:
+    /// enough to hold nothing for good, and to make an autoscaler add a node.
+    pub fn is_capacity_unknown(&self) -> bool {
+        let has_lost_its_pool = self.problem.as_ref().is_some_and(|it| !matches!(it, Problem::NotEnforcing(_)));
+        self.own.is_capacity_unknown || (has_lost_its_pool && self.own.hard.is_empty())
     }
 
     /// How many more applications it may run; `None` is any number.

@@ -11,7 +11,7 @@ use std::ops::Index;
 use std::sync::Arc;
 
 use slotmap::SlotMap;
-use sparkquota_footprint::launcher::{AppName, Declared, Launcher, app_of, kubeflow};
+use sparkquota_footprint::launcher::{AppName, Declared, Launcher, app_of};
 use sparkquota_footprint::{Phase, PodFacts, Role, Shape, Stamp, Uid, marks};
 
 pub(crate) use app::App;
@@ -46,9 +46,8 @@ impl Index<AppId> for Workloads {
     }
 }
 
-/// kubeflow's operator labels each application that a schedule makes.
 fn schedule_name(declared: &Declared) -> Option<&str> {
-    declared.labels.get(kubeflow::SCHEDULE_LABEL)
+    Some(&declared.schedule.as_ref()?.name)
 }
 
 impl Workloads {
@@ -73,8 +72,9 @@ impl Workloads {
     }
 
     pub fn schedule_of(&self, run: &Declared) -> Option<&Declared> {
-        let name = AppName { launcher: Launcher::KubeflowSchedule, id: schedule_name(run)?.into() };
-        self.apps[self.find(&run.namespace, &name)?].declared()
+        let owner = run.schedule.as_ref()?;
+        let name = AppName { launcher: Launcher::KubeflowSchedule, id: owner.name.clone() };
+        self.apps[self.find(&run.namespace, &name)?].declared().filter(|schedule| schedule.uid == owner.uid)
     }
 
     /// The minimum executors that it states, or else its schedule: kubeflow's operator copies no annotation to a run.

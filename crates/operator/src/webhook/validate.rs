@@ -1,0 +1,136 @@
+//! Warns of what will go wrong, and refuses what may not wait. It reads the ledger, and so may block.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use sparkquota_footprint::launcher::{Kind, Launcher, Object};
+use sparkquota_footprint::pod::{PodSpec, PodStatus};
+use sparkquota_footprint::{Resources, Uid};
+use sparkquota_ledger::{QuotaKey, Reason, Resize, Sharing};
+use sparkquota_reconciler::{PoolObject, QuotaObject, Shared};
+
+use super::review::Request;
+
+/// Within this time the watch shows a resize that was allowed, or something else has refused it.
+const RESIZE_SHOWS_WITHIN: Duration = Duration::from_secs(10);
+/// `kubectl apply` sends a pool and its members within moments, and the watch may not have shown the pool yet.
+const POOL_SHOWS_WITHIN: Duration = Duration::from_millis(50);
+
+pub struct Validator {
+    shared: Arc<Shared>,
+    resizes: Mutex<Vec<(Instant, Resize)>>,
+}
+
+fn allow(warnings: Vec<String>) -> Value {
+    json!({"allowed": true, "warnings": warnings})
+}
+
+fn refuse(message: &str, warnings: Vec<String>) -> Value {
+    json!({"allowed": false, "warnings": warnings, "status": {"code": 403, "reason": "Forbidden", "message": message}})
+}
+
+fn size_of(pod: &Object) -> Option<Resources> {
+    pod.spec::<PodSpec>().ok()?.requests(&PodStatus::default()).ok()
+}
+
+impl Validator {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, resizes: Mutex::default() }
+    }
+
+    pub fn answer(&self, request: &mut Request) -> Value {
+        request.object.metadata.namespace.clone_from(&request.namespace);
+        match (request.launcher_kind(), request.kind.kind.as_str()) {
+            (Some(kind), _) => self.application(kind, request),
+            (None, "SparkQuota") => allow(self.quota_warnings(&request.object)),
+            (None, "SparkQuotaPool") => allow(self.pool_warnings(&PoolObject::of(&request.object).rules.sharing)),
+            (None, "Pod") => match self.resize(request) {
+                Ok(()) => allow(Vec::new()),
+                Err(why) => refuse(&format!("exceeded SparkQuota: {why}"), Vec::new()),
+            },
+            (None, _) => allow(Vec::new()),
+        }
+    }
+
+    fn application(&self, kind: &Kind, request: &Request) -> Value {
+        let declared = kind.reduce(&request.object);
+        let (mut warnings, mut timeouts) = (Vec::new(), Vec::new());
+        if let Ok(reading) = (kind.read)(&request.object) {
+            let estimate = reading.submission.and_then(|submission| submission.estimate());
+            for hazard in estimate.map(|estimate| estimate.hazards).unwrap_or_default().iter().take(5) {
+                warnings.push(format!("This application will fail. {hazard}."));
+            }
+            timeouts = reading.timeouts;
+        }
+        if let Err(bad) = &declared.footprint {
+            warnings.push(format!("This application cannot be sized, and will likely fail. {bad}."));
+        }
+
+        let outlook = self.shared.ledger().and_then(|mut ledger| ledger.foresee(&declared));
+        let Some(outlook) = outlook.filter(|outlook| outlook.enforced) else { return allow(warnings) };
+        for timeout in timeouts {
+            warnings.push(format!("This application may have to wait in quota {}. {timeout}.", outlook.quota));
+        }
+        let Some(wait) = outlook.wait else { return allow(warnings) };
+        if wait.reason == Reason::NeverFits {
+            warnings.push(format!("This application {wait}"));
+        }
+        let would_run =
+            request.old_object.is_none() && kind.launcher != Launcher::KubeflowSchedule && declared.stage.is_live();
+        if outlook.rejects_when_full && would_run {
+            return refuse(
+                &format!("its SparkQuota has whenFull: Reject, and it would have to wait: {wait}"),
+                warnings,
+            );
+        }
+        allow(warnings)
+    }
+
+    fn quota_warnings(&self, object: &Object) -> Vec<String> {
+        let (key, rules) =
+            (QuotaKey::new(&object.metadata.namespace, &object.metadata.name), QuotaObject::of(object).rules);
+        let mut warnings = if rules.enforce { self.pool_warnings(&rules.sharing) } else { Vec::new() };
+        if let Some((winner, loser)) = self.shared.ledger().and_then(|ledger| ledger.shadowing(&key, &rules)) {
+            warnings.push(format!(
+                "Quota {winner} takes every new application that quota {loser} could; give them different selectors."
+            ));
+        }
+        warnings
+    }
+
+    fn pool_warnings(&self, sharing: &Sharing) -> Vec<String> {
+        let Some(pool) = &sharing.parent else { return Vec::new() };
+        let is_missing = || self.shared.ledger().is_some_and(|ledger| !ledger.has_pool(pool));
+        if is_missing() {
+            std::thread::sleep(POOL_SHOWS_WITHIN);
+        }
+        if !is_missing() {
+            return Vec::new();
+        }
+        let meanwhile =
+            if sharing.hard.is_empty() { "one application runs at a time" } else { "only spec.hard here applies" };
+        vec![format!("Pool {pool:?} does not exist. Until it does, {meanwhile}.")]
+    }
+
+    fn resize(&self, request: &Request) -> Result<(), String> {
+        let sizes = size_of(&request.object).zip(request.old_object.as_ref().and_then(size_of));
+        let (Some((size, old)), Some(pod)) = (sizes, Uid::parse(&request.object.metadata.uid)) else {
+            return Err("the pod's size cannot be read.".to_owned());
+        };
+        if size.beyond(&old).is_zero() {
+            return Ok(());
+        }
+        let mut allowed = self.resizes.lock();
+        allowed.retain(|(at, _)| at.elapsed() < RESIZE_SHOWS_WITHIN);
+        let earlier: Vec<_> = allowed.iter().map(|(_, resize)| resize.clone()).collect();
+        let resize = Resize { pod, size };
+        self.shared.ledger().ok_or("the operator is not ready; try again.")?.check_resize(&resize, &earlier)?;
+        if !request.dry_run {
+            allowed.retain(|(_, earlier)| earlier.pod != pod);
+            allowed.push((Instant::now(), resize));
+        }
+        Ok(())
+    }
+}

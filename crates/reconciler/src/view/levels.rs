@@ -1,0 +1,201 @@
+//! Passes quotas and pools on to the ledger, so that no limit vanishes for a moment.
+
+use std::sync::Arc;
+
+use sparkquota_crd::PoolAbove;
+use sparkquota_ledger::{Change, Ledger, Millis, PodSet, QuotaKey, QuotaRules, Sharing};
+
+use super::View;
+use crate::status::Target;
+use crate::watch::Source;
+use crate::{PoolObject, QuotaObject, RulesFrom};
+
+impl View {
+    /// The pool that is in force under this name. It may be a deleted one.
+    pub fn pool(&self, name: &str) -> Option<&PoolObject> {
+        self.pools.get(name).or_else(|| Some(&self.missing_pools.get(name)?.0)).map(Box::as_ref)
+    }
+
+    pub fn pools_in_force(&self) -> impl Iterator<Item = (&String, &PoolObject)> {
+        self.pools.iter().chain(self.missing_pools.from(String::new())).map(|(name, pool)| (name, &**pool))
+    }
+
+    /// `None` unless it was deleted.
+    pub(crate) fn pool_is_kept_until(&self, name: &str) -> Option<Millis> {
+        self.missing_pools.get(name).map(|(_, until)| *until)
+    }
+
+    pub(super) fn quotas_in(&self, namespace: &str) -> impl Iterator<Item = (&QuotaKey, &QuotaRules)> {
+        let from = self.quotas.range(QuotaKey::new(namespace, "")..);
+        from.take_while(move |(key, _)| *key.namespace == *namespace).map(|(key, quota)| (key, &*quota.rules))
+    }
+
+    fn missing_in(&self, namespace: &str) -> impl Iterator<Item = (&QuotaKey, &QuotaRules)> {
+        let from = self.missing_quotas.from(QuotaKey::new(namespace, ""));
+        from.take_while(move |(key, _)| *key.namespace == *namespace).map(|(key, rules)| (key, &**rules))
+    }
+
+    /// The deleted ones too.
+    pub(crate) fn quotas_in_force(&self, namespace: &str) -> impl Iterator<Item = (&QuotaKey, &QuotaRules)> {
+        self.quotas_in(namespace).chain(self.missing_in(namespace))
+    }
+
+    pub(super) fn put_quota(&mut self, ledger: &mut Ledger, key: QuotaKey, mut quota: Box<QuotaObject>) {
+        self.touched.insert(Target::Quota(key.clone()));
+        let pools = std::mem::take(&mut quota.record.pools);
+        let old = self.quotas.remove(&key);
+        if let Some(old) = old.as_ref().filter(|old| old.record.uid == quota.record.uid) {
+            if quota.source == RulesFrom::ReadableFields && old.source != RulesFrom::ReadableFields {
+                (quota.rules, quota.source) = (old.rules.clone(), RulesFrom::EarlierSpec);
+            }
+            if quota.rules == old.rules {
+                // The ledger shares this copy.
+                quota.rules = old.rules.clone();
+                self.quotas.insert(key, quota);
+                return;
+            }
+        } else if self.missing_quotas.remove(&key).is_some() || old.is_some() {
+            ledger.apply(Change::Quota(key.clone(), None), self.now);
+        }
+
+        let pool = &quota.rules.sharing.parent;
+        if self.loading.contains(&Source::Quotas) && pools.first().map(|pool| &pool.name) == pool.as_ref() {
+            self.recall_pools(ledger, &pools);
+        }
+        // Without its pool it would stand alone, and pass the pool's limit. So wait to know that there is none.
+        let joins = old.is_none_or(|old| old.rules.sharing.parent != *pool);
+        let is_unknown = pool.as_ref().is_some_and(|pool| !self.pools.contains_key(pool));
+        if joins && is_unknown && self.failing.contains_key(&Source::Pools) {
+            self.loading.insert(Source::Pools);
+        }
+        self.wanted.extend(quota.rules.count_other_pods.then_some(Source::Pods(PodSet::Other)));
+        ledger.apply(Change::Quota(key.clone(), Some(quota.rules.clone())), self.now);
+        self.quotas.insert(key.clone(), quota);
+        self.review_namespace(ledger, &key.namespace);
+    }
+
+    pub(super) fn remove_quota(&mut self, ledger: &mut Ledger, key: QuotaKey) {
+        let Some(old) = self.quotas.remove(&key) else { return };
+        if old.rules.enforce {
+            self.missing_quotas.keep(key.clone(), old.rules, self.now + self.grace);
+        } else {
+            ledger.apply(Change::Quota(key.clone(), None), self.now);
+        }
+        self.review_namespace(ledger, &key.namespace);
+        self.touched.insert(Target::Quota(key));
+    }
+
+    /// After any change to its quotas. A deleted one is not needed once another enforces on the same applications.
+    fn review_namespace(&mut self, ledger: &mut Ledger, namespace: &Arc<str>) {
+        let is_replaced =
+            |old: &QuotaRules| self.quotas_in(namespace).any(|(_, new)| new.enforce && new.selector == old.selector);
+        let replaced = self.missing_in(namespace).filter(|(_, old)| is_replaced(old)).map(|(key, _)| key.clone());
+        for key in replaced.collect::<Vec<_>>() {
+            self.missing_quotas.remove(&key);
+            ledger.apply(Change::Quota(key, None), self.now);
+        }
+        if self.quotas_in_force(namespace).any(|(_, rules)| rules.enforce) {
+            self.enforcing.insert(namespace.clone());
+        } else {
+            self.enforcing.remove(namespace);
+            self.unlabelled.remove(&**namespace);
+        }
+        self.remarked.insert(namespace.to_string());
+    }
+
+    /// A new process cannot know a quota that was deleted just before it started, beyond its name on the namespace.
+    /// So for a grace period nothing starts or grows that no other quota takes.
+    pub(super) fn recall_quotas(&mut self, ledger: &mut Ledger) {
+        let sharing = Sharing { is_capacity_unknown: true, max_running_apps: Some(0), ..Sharing::default() };
+        let rules = Arc::new(QuotaRules { created: Millis::MAX, enforce: true, sharing, ..QuotaRules::default() });
+        let mut missing = Vec::new();
+        for (namespace, marks) in &self.labelled {
+            let keys = marks.quotas.split_terminator(',').map(|name| QuotaKey::new(namespace, name));
+            missing.extend(keys.filter(|key| !self.quotas.contains_key(key) && self.missing_quotas.get(key).is_none()));
+        }
+        for key in missing {
+            self.missing_quotas.keep(key.clone(), rules.clone(), self.now + self.grace);
+            ledger.apply(Change::Quota(key.clone(), Some(rules.clone())), self.now);
+            self.review_namespace(ledger, &key.namespace);
+        }
+    }
+
+    /// A quota's status stands in for the pools above it, until they are seen or their grace period ends.
+    fn recall_pools(&mut self, ledger: &mut Ledger, pools: &[PoolAbove]) {
+        for (at, pool) in pools.iter().enumerate() {
+            if self.pool(&pool.name).is_none() {
+                let recalled = PoolObject::recalled(pool, pools.get(at + 1).map(|parent| parent.name.clone()));
+                self.missing_pools.keep(pool.name.clone(), Box::new(recalled), self.now + self.grace);
+                self.pass_on_pool(ledger, &pool.name);
+            }
+        }
+    }
+
+    pub(super) fn put_pool(&mut self, ledger: &mut Ledger, name: String, pool: Option<Box<PoolObject>>) {
+        let old = self.pools.remove(&name);
+        match (old, pool) {
+            (old, Some(mut pool)) => {
+                let is_readable = |old: &PoolObject| old.source != RulesFrom::ReadableFields;
+                if let Some(old) = old.filter(|old| is_readable(old) && !is_readable(&pool)) {
+                    (pool.rules, pool.nodes, pool.source) = (old.rules, old.nodes, RulesFrom::EarlierSpec);
+                }
+                if pool.nodes.is_some() {
+                    self.wanted.extend([Source::Nodes, Source::Daemons]);
+                }
+                if self.missing_pools.remove(&name).is_some() && !self.loading.contains(&Source::Pools) {
+                    self.touch_members(&name);
+                }
+                self.pools.insert(name.clone(), pool);
+            }
+            (Some(old), None) => {
+                self.missing_pools.keep(name.clone(), old, self.now + self.grace);
+                self.touch_members(&name);
+            }
+            (None, None) => {}
+        }
+        self.pass_on_pool(ledger, &name);
+        self.touched.insert(Target::Pool(name));
+    }
+
+    /// Their `Ready` says whether the pool is a deleted one.
+    fn touch_members(&mut self, pool: &str) {
+        let is_member = |sharing: &Sharing| sharing.parent.as_deref() == Some(pool);
+        let quotas = self.quotas.iter().filter(|(_, quota)| is_member(&quota.rules.sharing));
+        self.affected.extend(quotas.map(|(key, _)| Target::Quota(key.clone())));
+        let pools = self.pools.iter().filter(|(_, member)| is_member(&member.rules.sharing));
+        self.affected.extend(pools.map(|(name, _)| Target::Pool(name.clone())));
+    }
+
+    pub(super) fn resize_pools(&mut self, ledger: &mut Ledger) {
+        let on_nodes = self.pools_in_force().filter(|(_, pool)| pool.nodes.is_some());
+        for name in on_nodes.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.pass_on_pool(ledger, &name);
+        }
+    }
+
+    fn pass_on_pool(&mut self, ledger: &mut Ledger, name: &str) {
+        let (mut rules, selector) = self.pool(name).map(|pool| (pool.rules.clone(), pool.nodes.clone())).unzip();
+        if let (Some(rules), Some(selector)) = (&mut rules, selector.flatten()) {
+            let capacity = self.nodes.capacity(name, &selector, self.now, self.grace);
+            rules.sharing.is_capacity_unknown |= capacity.is_empty();
+            rules.sharing.hard = capacity.tightest(&rules.sharing.hard);
+        } else {
+            self.nodes.forget_pool(name);
+        }
+        ledger.apply(Change::Pool(name.to_owned(), rules), self.now);
+    }
+
+    pub(super) fn end_grace_periods(&mut self, ledger: &mut Ledger) {
+        while let Some(key) = self.missing_quotas.pop_expired(self.now) {
+            ledger.apply(Change::Quota(key.clone(), None), self.now);
+            self.review_namespace(ledger, &key.namespace);
+        }
+        // Until pools have been listed, none is known to be gone.
+        while !self.loading.contains(&Source::Pools)
+            && let Some(name) = self.missing_pools.pop_expired(self.now)
+        {
+            self.pass_on_pool(ledger, &name);
+            self.touch_members(&name);
+        }
+    }
+}

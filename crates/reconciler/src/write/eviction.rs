@@ -1,0 +1,109 @@
+//! Evicts an executor so that Spark does not count it as a failure.
+//!
+//! Spark counts a pod that is still `Running` while one of its containers has exited, which the kubelet reports for as
+//! long as a sidecar takes to end. Past `spark.executor.maxNumFailures` the job dies. But Spark ignores a pod whose id
+//! is [`marks::NO_EXECUTOR_ID`], and at its next poll drops the executor as lost through no fault of the job. So the
+//! victim is hidden behind that id first.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use http::Method;
+use kube::api::ObjectMeta;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::json;
+use sparkquota_footprint::marks;
+use sparkquota_ledger::Eviction;
+
+use super::Pen;
+use super::pods::SERVER_TIMEOUT;
+use crate::api::{self, Failure};
+
+/// How long before the kubelet kills a decommissioning executor it is hidden.
+const MARGIN: Duration = Duration::from_secs(5);
+
+#[derive(Deserialize)]
+struct Stored {
+    metadata: ObjectMeta,
+    spec: Containers,
+}
+
+#[derive(Deserialize)]
+struct Containers {
+    containers: Vec<IgnoredAny>,
+}
+
+enum Hiding {
+    /// With its id, to put back if it stays after all.
+    First(Option<String>),
+    /// A hidden executor is dropped, which would end its decommissioning. If that finishes in time it exits with 0.
+    AtTheEnd,
+}
+
+pub(super) struct Evictor {
+    pub eviction: Box<Eviction>,
+    /// Decided at the first attempt, before the pod is changed.
+    hiding: OnceLock<Hiding>,
+}
+
+impl Evictor {
+    pub fn new(eviction: Box<Eviction>) -> Self {
+        Self { eviction, hiding: OnceLock::new() }
+    }
+
+    pub async fn attempt(&self, pen: &Pen, path: &str) -> Result<(), Failure> {
+        if self.hiding.get().is_none() {
+            // A disruption budget's refusal is found out before Spark is told anything.
+            self.evict(pen, path, true).await?;
+            let Some(mut pod) = api::get::<Stored>(&pen.client, path).await? else { return Ok(()) };
+            // A sidecar is stopped at once, and Spark takes that for the executor's end.
+            let hiding = if self.eviction.is_decommissioned && pod.spec.containers.len() == 1 {
+                Hiding::AtTheEnd
+            } else {
+                Hiding::First(pod.metadata.labels.get_or_insert_default().remove(marks::SPARK_EXECUTOR_ID))
+            };
+            let _ = self.hiding.set(hiding);
+        }
+        if let Some(Hiding::First(_)) = self.hiding.get() {
+            self.set_id(pen, path, Some(marks::NO_EXECUTOR_ID)).await?;
+        }
+        self.evict(pen, path, false).await
+    }
+
+    /// What is left to do once the eviction has gone through, or has been given up.
+    pub async fn follow_up(&self, pen: &Pen, path: &str, is_evicted: bool) {
+        let id = match self.hiding.get() {
+            Some(Hiding::First(id)) if !is_evicted => id.as_deref(),
+            Some(Hiding::AtTheEnd) if is_evicted => {
+                tokio::time::sleep(Duration::from_secs(self.eviction.grace.into()).saturating_sub(MARGIN)).await;
+                Some(marks::NO_EXECUTOR_ID)
+            }
+            _ => return,
+        };
+        if let Err(failure) = pen.once("eviction", self.set_id(pen, path, id)).await
+            && !failure.is(404)
+        {
+            let pod = &self.eviction.pod;
+            tracing::warn!(namespace = %pod.namespace, pod = %pod.name, %failure, "cannot set an executor's id");
+        }
+    }
+
+    async fn set_id(&self, pen: &Pen, path: &str, id: Option<&str>) -> Result<(), Failure> {
+        let uid = self.eviction.pod.uid.to_string();
+        let patch = json!({"metadata": {"uid": uid, "labels": {marks::SPARK_EXECUTOR_ID: id}}});
+        let path = format!("{path}?timeout={}s&fieldManager={}", SERVER_TIMEOUT.as_secs(), pen.field_manager());
+        api::patch(&pen.client, &path, api::MERGE_PATCH, &patch).await.map(drop)
+    }
+
+    async fn evict(&self, pen: &Pen, path: &str, is_dry_run: bool) -> Result<(), Failure> {
+        let Eviction { pod, grace, .. } = &*self.eviction;
+        let options = json!({"preconditions": {"uid": pod.uid.to_string()}, "gracePeriodSeconds": grace});
+        let metadata = json!({"name": pod.name});
+        let body =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options});
+        let dry_run = if is_dry_run { "&dryRun=All" } else { "" };
+        let path = format!("{path}/eviction?timeout={}s{dry_run}", SERVER_TIMEOUT.as_secs());
+        api::store::<api::Written>(&pen.client, Method::POST, &path, &body).await.map(drop)
+    }
+}
