@@ -1344,7 +1344,7 @@ webhooks:
   namespaceSelector: {matchLabels: {sparkquota.io/enforce: "true"}}
   admissionReviewVersions: [v1]
   clientConfig:
-    service: {name: sparkquota, namespace: sparkquota, path: /mutate}
+    service: {name: sparkquota, namespace: sparkquota, path: /mutate/settings}
   rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [configmaps]}]
   matchConditions: [{name: a-drivers-settings, expression: "request.name.endsWith('-conf-map') && !request.name.startsWith('spark-exec-') && object.?data[?'spark.properties'].hasValue()"}]
 - name: applications.own.sparkquota.io

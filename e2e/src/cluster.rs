@@ -7,6 +7,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::api::Ran;
 use crate::objects::{self, object};
 use crate::process::{Process, free_port};
 use crate::{Api, eventually, tools};
@@ -162,7 +163,20 @@ impl Cluster {
             &documents.join("\n---\n"),
         );
         assert!(applied.code == 0 && applied.err.is_empty(), "{}", applied.err);
+        self.await_chart().await;
+    }
 
+    /// `helm install` or `helm upgrade` of the chart in this folder, with the webhooks pointed at loopback.
+    pub fn helm(&self, verb: &str, chart: &str, flags: &str) -> Ran {
+        let url = format!("--set webhook.url=https://127.0.0.1:{}", self.webhook_port);
+        self.run(
+            tools::command("helm"),
+            &format!("{verb} sparkquota {chart} -n {HOME} --create-namespace {url} {flags}"),
+            "",
+        )
+    }
+
+    pub async fn await_chart(&self) {
         let (path, mistake) =
             ("/apis/sparkquota.io/v1alpha1/namespaces/default/sparkquotas?dryRun=All", json!({"hard": {"cpus": 1}}));
         let refused = async || {

@@ -9,6 +9,7 @@
 
 pub mod api;
 pub mod cluster;
+pub mod kueue;
 pub mod objects;
 pub mod operator;
 pub mod player;

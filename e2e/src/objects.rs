@@ -69,6 +69,12 @@ pub fn executor(namespace: &str, app: &str, id: usize, cpu: u32) -> Value {
     with(pod(namespace, &format!("{app}-exec-{id}"), cpu), spark_labels(app, "executor"))
 }
 
+pub fn owned_by(object: Value, owner: &Value) -> Value {
+    let (meta, version) = (&owner["metadata"], &owner["apiVersion"]);
+    let owner = json!({"apiVersion": version, "kind": owner["kind"], "name": meta["name"], "uid": meta["uid"]});
+    with(object, json!({"metadata": {"ownerReferences": [owner]}}))
+}
+
 /// The pod as kubeflow's operator would label it.
 pub fn of_kubeflow(pod: Value) -> Value {
     let app = pod["metadata"]["labels"]["spark-app-name"].clone();

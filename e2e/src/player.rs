@@ -94,8 +94,8 @@ pub struct Job {
     pub lasts: Duration,
     /// `lasts` holds with all of its executors, and it takes longer on fewer, as in `simulate`.
     pub shares_work: bool,
-    /// Its pods carry this in the label `user`.
-    pub user: Option<String>,
+    /// Added to those of its pods.
+    pub labels: BTreeMap<String, String>,
 }
 
 impl Job {
@@ -107,7 +107,7 @@ impl Job {
             executors: 1,
             lasts: Duration::from_secs(86400),
             shares_work: false,
-            user: None,
+            labels: BTreeMap::new(),
         }
     }
 
@@ -120,11 +120,16 @@ impl Job {
     }
 
     pub fn by(self, user: &str) -> Self {
-        Self { user: Some(user.to_owned()), ..self }
+        self.with_label("user", user)
+    }
+
+    pub fn with_label(mut self, key: &str, value: &str) -> Self {
+        self.labels.insert(key.to_owned(), value.to_owned());
+        self
     }
 
     fn labelled(&self, pod: Value) -> Value {
-        objects::with(pod, json!({"metadata": {"labels": {"user": self.user}}}))
+        objects::with(pod, json!({"metadata": {"labels": self.labels}}))
     }
 
     /// How many seconds of `lasts` pass in one, with this many executors running.

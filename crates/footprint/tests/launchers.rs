@@ -232,3 +232,13 @@ fn apaches_servers_and_jobs_for_a_standalone_cluster_have_no_executors() {
         assert_eq!(sizes(&apache::APPLICATION, spec)[2], "cpu=1,memory=1408Mi,pods=1");
     }
 }
+
+#[test]
+fn a_suspended_apache_application_declares_nothing() {
+    let stage = |suspend: bool, state: &str| {
+        let status = json!({"currentState": {"currentStateSummary": state}});
+        reduce(&apache::APPLICATION, json!({"suspend": suspend}), status).stage
+    };
+    assert_eq!([stage(false, "Submitted"), stage(true, "Submitted")], [Stage::Starting, Stage::Paused]);
+    assert_eq!([stage(true, "RunningHealthy"), stage(true, "ResourceReleased")], [Stage::Paused, Stage::Finished]);
+}

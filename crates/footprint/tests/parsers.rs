@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use prost::Message;
 use sparkquota_footprint::launcher::{KINDS, submit};
-use sparkquota_footprint::pod::{Entry, Pod};
+use sparkquota_footprint::pod::{Condition, Entry, Pod, Requirements, Stated};
 use sparkquota_footprint::quantity::{self, Error, MAX};
 use sparkquota_footprint::{PodFacts, Resource, Resources, Uid};
 
@@ -144,5 +144,24 @@ fn no_damage_to_a_pods_bytes_panics() {
         if let Ok(Ok(facts)) = Pod::decode(bytes.as_slice()).map(|pod| PodFacts::of(&pod)) {
             assert_eq!(facts.shape.size.pods, 1);
         }
+    }
+}
+
+#[test]
+fn a_pod_that_is_resized_as_a_whole_is_charged_the_larger_size_unless_that_is_infeasible() {
+    let cpu = |cores: &str| vec![Stated::new("cpu".into(), cores.into())];
+    let requests = |cores: &str| Some(Requirements { requests: cpu(cores), ..Requirements::default() });
+    for (wanted, actual, allocated, reason, charged) in [
+        ("2", "4", "3", "", 4000),
+        ("2", "1", "3", "", 3000),
+        ("8", "4", "4", "Deferred", 8000),
+        ("8", "4", "4", "Infeasible", 4000),
+    ] {
+        let mut pod = Pod::default();
+        pod.spec.resources = requests(wanted);
+        pod.status.resources = requests(actual);
+        pod.status.allocated_resources = cpu(allocated);
+        pod.status.conditions.push(Condition { kind: "PodResizePending".into(), reason: reason.into() });
+        assert_eq!(pod.spec.requests(&pod.status).unwrap().cpu, charged);
     }
 }

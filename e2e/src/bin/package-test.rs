@@ -1,14 +1,17 @@
 //! Installs both binaries outside the checkout, from its git HEAD and from packages, and has each pair do its main job.
+//! Then upgrades the last release to it.
 
 use std::path::Path;
 use std::process::Command;
 
 use serde_json::json;
-use sparkquota_e2e::objects::{application, driver};
+use sparkquota_e2e::objects::{application, driver, path_of, pool, settings, with};
 use sparkquota_e2e::tools::{must, workspace};
-use sparkquota_e2e::{Cluster, Job, Player};
+use sparkquota_e2e::{Cluster, Job, Player, eventually, pause};
 
 const BINARIES: [&str; 2] = ["sparkquota", "kubectl-sparkquota"];
+/// The commit of release 0.1.0.
+const LAST_RELEASE: &str = "ed915f3";
 const LIBRARIES: [&str; 5] =
     ["sparkquota-crd", "sparkquota-footprint", "sparkquota-ledger", "sparkquota-reconciler", "sparkquota-simulator"];
 
@@ -38,6 +41,36 @@ async fn does_its_main_job(root: &Path) {
     assert_eq!(player.peak("enforced"), 2);
 }
 
+/// Helm upgrades the chart under the old operator, as in a rolling update, and then the new one takes over.
+async fn upgrades_with_jobs_running_and_waiting(old: &Path, new: &Path, flags: &str) {
+    let cluster = Cluster::bare(&[]).await;
+    cluster.helm("install", &old.join("manifests/chart").display().to_string(), "").ok();
+    cluster.await_chart().await;
+    let access = cluster.operator_access(&cluster.server).await;
+    let start = |root: &Path| cluster.spawn_operator(&root.join("bin/sparkquota"), &access, &cluster.webhook_flags());
+    let operator = start(old).ready().await;
+    cluster.create(&pool("all", json!({"hard": {"cpu": 4}}))).await;
+    let quota = cluster.quota("etl", json!({"mode": "Enforce", "pool": "all"})).await;
+    let mut player = Player::new(&cluster);
+    player.submit(Job::new("etl", "stream"));
+    eventually("the stream runs", true, async || player.runs("etl", "stream")).await;
+    let blocker = cluster.create(&driver("etl", "blocker", 1)).await;
+    (0..6).for_each(|id| player.submit(Job::new("etl", format!("job-{id}")).lasting(0.3)));
+    let before = json!({"used": {"cpu": "3"}, "reserved": {"cpu": "1"}, "apps": {"running": 2, "waiting": 6}});
+    cluster.expect(&quota, before.clone()).await;
+
+    cluster.helm("upgrade", "manifests/chart", flags).ok();
+    pause(2.0).await;
+    cluster.create(&settings("etl", "spark-drv-1-conf-map", "a=b")).await;
+    operator.stop().await;
+    let _operator = start(new).ready().await;
+    cluster.expect(&quota, with(before, json!({"pools": [{"name": "all"}], "Enforcing": "True Gated"}))).await;
+    assert_eq!(cluster.get(&path_of(&quota)).await["spec"], quota["spec"]);
+    cluster.delete(&blocker).await;
+    eventually("all but the stream have finished", 1, async || player.unfinished()).await;
+    assert_eq!((player.peak("etl"), player.runs("etl", "stream")), (4, true));
+}
+
 #[tokio::main]
 async fn main() {
     let scratch = tempfile::tempdir().unwrap();
@@ -46,6 +79,26 @@ async fn main() {
     must(cargo(outside).args(["install", "--debug", "--locked", "--root=from-git", "--git", &url]).args(BINARIES));
     does_its_main_job(&outside.join("from-git")).await;
     println!("installed from git ... ok");
+
+    let old = outside.join("last-release");
+    must(cargo(outside).args([
+        "install",
+        "--debug",
+        "--locked",
+        "--root=last-release",
+        "--git",
+        &url,
+        "--rev",
+        LAST_RELEASE,
+        "sparkquota",
+    ]));
+    let archive = format!("--output={}/chart.tar", old.display());
+    must(Command::new("git").current_dir(workspace()).args(["archive", &archive, LAST_RELEASE, "manifests/chart"]));
+    must(Command::new("tar").current_dir(&old).args(["-xf", "chart.tar"]));
+    for flags in ["", "--reuse-values"] {
+        upgrades_with_jobs_running_and_waiting(&old, &outside.join("from-git"), flags).await;
+    }
+    println!("upgraded from the last release ... ok");
 
     must(cargo(workspace()).args([
         "package",
@@ -73,5 +126,5 @@ async fn main() {
         );
     }
     does_its_main_job(&outside.join("from-packages")).await;
-    println!("installed from packages ... ok\n2 passed, 0 failed");
+    println!("installed from packages ... ok\n3 passed, 0 failed");
 }

@@ -4,14 +4,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use sparkquota_e2e::cluster::{HOME, POLICY_FLAGS};
-use sparkquota_e2e::objects::{self, application, driver, executor, object, of_kubeflow, path_of, with};
+use sparkquota_e2e::objects::{self, application, driver, executor, object, of_kubeflow, owned_by, path_of, with};
 use sparkquota_e2e::{Cluster, Job, Player, eventually, pause, tools};
-
-fn owned_by(pod: Value, owner: &Value) -> Value {
-    let owner =
-        json!({"apiVersion": "v1", "kind": "Pod", "name": owner["metadata"]["name"], "uid": owner["metadata"]["uid"]});
-    with(pod, json!({"metadata": {"ownerReferences": [owner]}}))
-}
 
 /// The quota fits five applications. The leader is killed once, and its successor frozen past its lease.
 async fn a_hundred_applications_finish(cluster: &Cluster, gate: &str) {

@@ -148,6 +148,7 @@ async fn the_operator_may_change_only_its_own_marks_and_only_in_its_own_term() {
     for patch in [
         image,
         labelled("a", "b"),
+        labelled("spark-exec-id", "EXECID"),
         noted("user", "bob"),
         json!({"spec": {"activeDeadlineSeconds": 1}}),
         json!({"metadata": {"finalizers": ["a/b"]}}),
@@ -171,6 +172,8 @@ async fn the_operator_may_change_only_its_own_marks_and_only_in_its_own_term() {
         let path = format!("{held}?fieldManager=sparkquota:{}:{term}", lease.as_str().unwrap());
         access.try_patch(&path, json!({"spec": {"schedulingGates": []}})).await
     };
+    let dry_run = format!("{held}?dryRun=All&fieldManager=sparkquota:{}:0", lease.as_str().unwrap());
+    eventually("the policy has seen it", true, async || access.try_patch(&dry_run, json!({})).await.is_err()).await;
     assert!(release(0).await.unwrap_err().message.contains("whose term is over"));
     release(1).await.unwrap();
 }

@@ -49,10 +49,12 @@ fn the_chart_offers_the_same_rules_and_dashboard() {
     let objects: Vec<Value> = serde_saphyr::from_multiple(&chart).unwrap();
     let of_kind = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
     assert_eq!(of_kind("ServiceMonitor")["spec"]["endpoints"][0]["honorLabels"], true);
-    assert_eq!(
-        of_kind("PrometheusRule")["spec"],
-        serde_saphyr::from_str::<Value>(&read("manifests/alerts.yaml")).unwrap()
-    );
+    let mut rules = of_kind("PrometheusRule")["spec"].clone();
+    for rule in rules["groups"][0]["rules"].as_array_mut().unwrap() {
+        let url = rule["annotations"].as_object_mut().unwrap().remove("runbook_url").unwrap();
+        assert_eq!(url, rule["annotations"]["runbook"]);
+    }
+    assert_eq!(rules, serde_saphyr::from_str::<Value>(&read("manifests/alerts.yaml")).unwrap());
     assert_eq!(of_kind("ConfigMap")["data"]["sparkquota.json"], read("manifests/dashboard.json"));
 }
 

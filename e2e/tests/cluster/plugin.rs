@@ -67,6 +67,7 @@ async fn a_tenant_sees_who_uses_the_quota_and_why_a_job_waits() {
         cluster.expect(&quota, json!({"apps": {"running": running}})).await;
     }
     cluster.expect(&quota, json!({"waitingApps": [{"reason": "PoolFull"}], "fairShare": {"cpu": "4"}})).await;
+    cluster.expect(&quota, json!({"pools": [{"name": "all", "committed": {"cpu": "10"}}]})).await;
     cluster.expect(&all, json!({"used": {"cpu": "7"}, "apps": {"waiting": 1}})).await;
 
     let top = "\
@@ -117,7 +118,10 @@ all           10/12   3Gi      -            12 cpu       1        2         1   
 └─ etl/main   4/8     2Gi      2 cpu        4 cpu        1        1         1         OK
 ";
     assert_eq!(cluster.plugin("tree").ok(), tree);
-    assert!(!ann.plugin("tree -n etl").ok().contains("ads/main"));
+    ann.kubectl("get sparkquotapools").refused("forbidden");
+    let her_part =
+        tree.replace("├─ ads/main   6       1Gi      -            8 cpu        2        1         0         OK\n", "");
+    eventually("a tenant's tree", her_part, async || ann.plugin("tree -n etl").ok()).await;
     assert!(ann.plugin("report -n etl").ok().lines().nth(1).unwrap().ends_with("core-hours"));
 
     ann.plugin("release search -n etl").refused("Only SparkQuota lifts its gate");
@@ -153,7 +157,7 @@ async fn doctor_finds_each_break_and_says_how_to_mend_it() {
     assert!(cluster.tenant("etl", "ann").await.plugin("doctor -n etl").ok().contains("skipped  operator"));
 
     cluster.create(&objects::quota("etl", "spare", json!({}))).await;
-    finds("FAILED   quota etl/spare: Quota main takes every application").await;
+    finds("FAILED   quota etl/spare: Quota main takes every new application").await;
     cluster.kubectl("delete validatingadmissionpolicybinding sparkquota-fence").ok();
     finds("guards: validatingadmissionpolicybindings/sparkquota-fence is missing").await;
     operator.stop().await;

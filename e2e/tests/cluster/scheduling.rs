@@ -125,22 +125,3 @@ async fn users_share_a_quota_by_weight_and_take_their_part_back_when_it_preempts
     cluster.expect(&quota, json!({"topApps": shares})).await;
     assert_eq!((player.peak("etl"), player.audit.borrow().drivers_deleted), (12, 0));
 }
-
-#[tokio::test(flavor = "multi_thread")]
-async fn what_the_first_release_stored_is_read_whole() {
-    let cluster = Cluster::start().await;
-    cluster.namespace("etl").await;
-    // Its API server wrote the defaults of that time into each quota.
-    let spec = json!({"mode": "Enforce", "hard": {"cpu": 12}, "ordering": "FIFO", "perUser": {"maxRunningApps": 5}});
-    let quota = cluster.create(&objects::quota("etl", "main", spec)).await;
-    let stamps = json!({"metadata": {"annotations": {
-        "sparkquota.io/quota": "main", "sparkquota.io/floor": "cpu=9,memory=7040Mi,pods=5",
-        "sparkquota.io/released": "1799082117", "sparkquota.io/user": "ann",
-    }}});
-    cluster.create(&with(driver("etl", "started", 1), stamps)).await;
-
-    let _operator = cluster.operator().await;
-    let expected = json!({"reserved": {"cpu": "8", "pods": "4"}, "topApps": [{"name": "started", "user": "ann"}]});
-    cluster.expect(&quota, expected).await;
-    assert_eq!(cluster.get(&path_of(&quota)).await["spec"], quota["spec"]);
-}

@@ -3,7 +3,9 @@ header: "# Defaults from SparkQuota"
 settings:
 - line: spark.kubernetes.allocation.maxPendingPods=150
   unless: maxPendingPods
-- line: spark.scheduler.minRegisteredResourcesRatio=0.001
+- line: spark.scheduler.minRegisteredResourcesRatio=0.000001
   unless: RegisteredResources
 - line: spark.stage.maxConsecutiveAttempts=20
   unless: maxConsecutiveAttempts
+- line: spark.scheduler.barrier.maxConcurrentTasksCheck.maxFailures=5760
+  unless: maxConcurrentTasksCheck

@@ -58,7 +58,7 @@ webhooks:
   matchConditions: [{name: delegated, expression: "{{ $delegated }}"}]
 {{- if dig "sparkDefaults" true .Values.enforcement }}
 - name: settings.sparkquota.io
-  {{- include "sparkquota.webhook" (list . "/mutate") | nindent 2 }}
+  {{- include "sparkquota.webhook" (list . "/mutate/settings") | nindent 2 }}
   rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [configmaps]}]
   matchConditions: [{name: a-drivers-settings, expression: "{{ include "sparkquota.driverSettings" . }}"}]
 {{- end }}

@@ -1,4 +1,4 @@
-//! Tools that submit Spark for their users, and give up on a driver that waits. docs/launchers.md has the same table.
+//! Tools that submit or admit Spark, and give up on a driver that waits. docs/launchers.md has the same table.
 
 use super::{apache, kubeflow};
 use crate::Labels;
@@ -20,7 +20,7 @@ pub static AIRFLOW: Gateway = Gateway {
 };
 
 /// The first whose label a driver has is taken, so the Spark operators come after the tools that use them.
-pub static GATEWAYS: [&Gateway; 8] = [
+pub static GATEWAYS: [&Gateway; 9] = [
     &AIRFLOW,
     &Gateway {
         name: "airflow-pod",
@@ -46,6 +46,11 @@ pub static GATEWAYS: [&Gateway; 8] = [
         name: "emr",
         label: "emr-containers.amazonaws.com/job.id",
         gives_up: "EMR on EKS gives up after job-start-timeout in emr-containers-defaults, 15 minutes by default",
+    },
+    &Gateway {
+        name: "kueue",
+        label: "kueue.x-k8s.io/managed",
+        gives_up: "Kueue evicts what it admitted after waitForPodsReady.timeout, 30 minutes by default",
     },
     &Gateway {
         name: "apache",

@@ -14,13 +14,18 @@ pub const MOST_HELD_PODS: usize = 200;
 
 pub const HEADER: &str = "# Defaults from SparkQuota";
 
-pub const DEFAULTS: [Setting; 3] = [
+pub const DEFAULTS: [Setting; 4] = [
     // Spark goes on asking for executors while earlier ones wait. This leaves a margin below MOST_HELD_PODS.
     Setting { line: "spark.kubernetes.allocation.maxPendingPods=150", unless: "maxPendingPods" },
     // Spark would idle for 30 s unless 80% of its executors came. Any ratio above 0 still waits for the first.
-    Setting { line: "spark.scheduler.minRegisteredResourcesRatio=0.001", unless: "RegisteredResources" },
+    Setting { line: "spark.scheduler.minRegisteredResourcesRatio=0.000001", unless: "RegisteredResources" },
     // An evicted executor takes its shuffle files with it, which costs a stage one of its attempts. Spark allows 4.
     Setting { line: "spark.stage.maxConsecutiveAttempts=20", unless: "maxConsecutiveAttempts" },
+    // A barrier stage looks every 15 s whether it has all its executors, and fails after 40 looks. This is a day.
+    Setting {
+        line: "spark.scheduler.barrier.maxConcurrentTasksCheck.maxFailures=5760",
+        unless: "maxConcurrentTasksCheck",
+    },
 ];
 
 /// `properties`, the text of a driver's `spark.properties`, with the defaults. Of two lines for one key Spark takes

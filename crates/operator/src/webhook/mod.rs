@@ -42,6 +42,8 @@ pub fn serve(runtime: &Handle, address: SocketAddr, shared: Arc<Shared>, tls: Ru
         .route("/mutate", mutating(false))
         // The webhook's configuration sends here those whom RBAC allows to name another user.
         .route("/mutate/delegated", mutating(true))
+        // A path of its own, which the replicas of 0.1 do not serve. During an upgrade they would take a ConfigMap for a pod.
+        .route("/mutate/settings", mutating(false))
         .route("/validate", validating)
         .layer(DefaultBodyLimit::max(LARGEST_REQUEST))
         .with_state(shared);

@@ -304,3 +304,16 @@ fn a_driver_whose_settings_are_a_moment_late_is_not_passed_by_the_next() {
         assert_eq!(cluster.started(), [first]);
     }
 }
+
+#[test]
+fn only_a_leader_tells_of_a_driver_that_was_deleted_while_held_and_only_once() {
+    let mut cluster = etl(2);
+    cluster.standby = Some(cluster.listed());
+    ["running", "waiting"].into_iter().for_each(|name| cluster.submit(app(name)));
+    cluster.run(90);
+    cluster.edit("waiting", |job| job.edit(uid(1, 0), |driver| driver.phase = Phase::Terminating { charged_until: 0 }));
+    ["waiting", "running"].into_iter().for_each(|name| delete_driver(&mut cluster, name));
+    cluster.fail_over(0, Successor::Standby);
+    let told: Vec<_> = cluster.abandoned.iter().map(|driver| (&*driver.pod.name, driver.waited / 1000)).collect();
+    assert_eq!(told, [("waiting-driver", 90)]);
+}

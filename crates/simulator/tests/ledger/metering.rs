@@ -181,3 +181,12 @@ fn raising_a_spent_budget_releases_and_under_observe_it_holds_nothing() {
         assert_eq!(cluster.started(), ["job", "late"]);
     }
 }
+
+#[test]
+fn no_hours_of_a_device_stop_only_the_applications_that_need_it() {
+    let gpu = sparkquota_simulator::describe::gpu();
+    let mut cluster = Cluster::new().with(quota("etl").enforcing().rules(|rules| rules.budget.allowance.set(&gpu, 0)));
+    cluster.submit(app("training").and(|app| app.footprint.executor.set(&gpu, 1)));
+    cluster.submit(app("plain"));
+    assert_eq!((cluster.started(), cluster.reason("training")), (vec!["plain"], Reason::BudgetSpent));
+}

@@ -171,3 +171,15 @@ fn starvation_clocks_survive_a_new_leader_that_has_settings_to_read_again() {
         assert_eq!(cluster.executors(["owner"]), [1]);
     }
 }
+
+#[test]
+fn a_long_decommissioning_is_waited_for_and_no_more_are_evicted_meanwhile() {
+    let mut cluster =
+        Cluster::new().with(pool("p").cpu(20).policy(Policy::Guarantee)).with(member("a", "p")).with(owner());
+    cluster.submit(app("borrower").of("a").executors(19).grace(500).and(|app| app.is_decommissioned = true));
+    cluster.submit(app("owner").of("b"));
+    cluster.run(500);
+    assert_eq!((cluster.evictions.len(), cluster.started()), (2, vec!["borrower"]));
+    cluster.run(40);
+    assert_eq!((cluster.evictions.len(), cluster.executors(["owner"])), (2, [1]));
+}

@@ -1,7 +1,6 @@
 //! `Enforce` beside the API server's floor, and beside Kueue if `KUEUE_BINARY` and `KUEUE_CRDS` are set.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use futures::{Stream, StreamExt};
@@ -9,12 +8,12 @@ use serde_json::{Value, json};
 use sparkquota_e2e::cluster::POLICY_FLAGS;
 use sparkquota_e2e::objects::{self, path_of, with};
 use sparkquota_e2e::process::Process;
-use sparkquota_e2e::{Api, Cluster, pause};
+use sparkquota_e2e::{Api, Cluster, kueue, pause};
 use sparkquota_footprint::marks;
 use sparkquota_reconciler::api;
 
 use crate::load::{self, in_parallel};
-use crate::{figure, kueue, percentile, watch, writes};
+use crate::{figure, percentile, watch, writes};
 
 const TEAMS: usize = 20;
 const SINGLES: usize = 100;
@@ -123,10 +122,6 @@ async fn cluster(namespaces: &[String]) -> Cluster {
 async fn guarded_floor(namespaces: &[String], pods: usize) -> Figures {
     let cluster = cluster(namespaces).await;
     cluster.install("enforcement.gate=policy").await;
-    // The policy that refuses a deposed leader runs only while there is a lease.
-    let operator = cluster.operator().await;
-    operator.expect_to_lead().await;
-    operator.stop().await;
     for namespace in namespaces {
         cluster.kubectl(&format!("label namespace {namespace} {}=true", marks::ENFORCE_LABEL)).ok();
         cluster.await_gate(namespace).await;
@@ -137,9 +132,9 @@ async fn guarded_floor(namespaces: &[String], pods: usize) -> Figures {
 pub async fn run(pods: usize) {
     let namespaces: Vec<_> = (0..TEAMS).map(load::namespace).collect();
     let mut columns = Vec::new();
-    if let (Some(binary), Some(crds)) = (std::env::var_os("KUEUE_BINARY"), std::env::var_os("KUEUE_CRDS")) {
+    if let Some(given) = kueue::given() {
         let cluster = cluster(&namespaces).await;
-        let process = kueue::start(&cluster, Path::new(&binary), Path::new(&crds), &namespaces).await;
+        let process = kueue::start(&cluster, given, &namespaces, 1000).await;
         columns.push(("Kueue", measure(&cluster, Contender::Kueue, Some(&process), pods).await));
     } else {
         println!("\nKueue is left out: KUEUE_BINARY and KUEUE_CRDS are not set.");

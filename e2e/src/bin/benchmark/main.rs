@@ -4,7 +4,6 @@
 //! `cargo benchmark queue FILE=CORES…`. Linux only.
 
 mod burst;
-mod kueue;
 mod ledger;
 mod load;
 mod predicted;

@@ -25,7 +25,7 @@ fn simulated_waits(cluster: &Cluster, quota: &Value, jobs: &[(Duration, Job)]) -
     for (after, job) in jobs {
         let submitted = jiff::Timestamp::constant(1_800_000_000, 0) + *after;
         let Job { name, executor_cpu, executors, .. } = job;
-        let (user, seconds) = (job.user.as_ref().unwrap(), job.lasts.as_secs_f64());
+        let (user, seconds) = (&job.labels["user"], job.lasts.as_secs_f64());
         table += &format!("{submitted},etl,{user},{name},1,{executor_cpu},{executors},{seconds}\n");
     }
     let files = [("quota.yaml", quota.to_string()), ("jobs.csv", table)].map(|(name, text)| {

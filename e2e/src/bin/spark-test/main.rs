@@ -6,6 +6,8 @@
 mod images;
 mod launchers;
 mod node;
+mod removal;
+mod safety;
 mod spark;
 mod submitted;
 
@@ -46,17 +48,21 @@ macro_rules! scenarios {
 }
 
 /// The last one uninstalls.
-const SCENARIOS: [Scenario; 10] = scenarios![
+const SCENARIOS: [Scenario; 14] = scenarios![
     submitted::tenants_read_quotas_and_the_installation_is_healthy,
     submitted::five_executors_with_room_for_two_finish_and_match_the_prediction,
     submitted::under_a_resource_quota_the_same_job_exits_11,
     submitted::three_jobs_that_fit_one_at_a_time_finish_in_order_through_an_upgrade,
     submitted::dynamic_allocation_grows_to_the_limit_and_no_further,
     submitted::a_job_loses_executors_to_preemption_and_finishes,
+    safety::a_job_with_a_sidecar_loses_twenty_executors_to_preemption_and_finishes,
+    safety::a_job_that_wants_20000_executors_never_has_200_pods_and_does_not_idle,
     launchers::kubeflows_application_waits_is_suspended_and_is_edited,
     launchers::kubeflows_retries_and_schedules_pass_the_queue,
     launchers::apaches_application_outwaits_its_start_timeout,
-    submitted::uninstalling_releases_what_waits_and_keeps_the_quotas,
+    removal::turning_enforcement_off_releases_what_waits,
+    removal::uninstalling_after_an_upgrade_to_a_broken_image_releases_what_waits_and_ends,
+    removal::uninstalling_releases_what_waits_and_keeps_the_quotas,
 ];
 
 fn obstacle() -> Option<String> {

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use serde_json::{Value, json};
-use sparkquota_e2e::objects::path_of;
+use sparkquota_e2e::objects::{executor, path_of, with};
 use sparkquota_e2e::{Api, PATIENCE, eventually, eventually_within, tools};
 
 use crate::images;
@@ -26,6 +26,12 @@ pub fn settings() -> Value {
         "spark.executor.instances": "1",
         "spark.ui.enabled": "false",
     })
+}
+
+/// An executor of 10m in client mode, which only sleeps.
+pub fn idle_executor(namespace: &str, app: &str, id: usize) -> Value {
+    let container = json!({"name": "idle", "image": images::PAUSE, "imagePullPolicy": "Never", "resources": {"requests": {"cpu": "10m"}}});
+    with(executor(namespace, app, id, 1), json!({"spec": {"containers": [container]}}))
 }
 
 /// The environment in which spark-submit runs outside the cluster.
@@ -59,7 +65,7 @@ impl<'a> Team<'a> {
     }
 
     pub async fn enforce(&self, spec: Value) -> Value {
-        self.api.quota(self.namespace, sparkquota_e2e::objects::with(spec, json!({"mode": "Enforce"}))).await
+        self.api.quota(self.namespace, with(spec, json!({"mode": "Enforce"}))).await
     }
 
     /// `job` is the number of tasks and the seconds that each takes.
@@ -96,7 +102,7 @@ impl<'a> Team<'a> {
 
     pub async fn await_pod(&self, selector: &str) -> Value {
         eventually_within(PATIENCE * 2, selector, false, async || self.pods(selector).await.is_empty()).await;
-        sparkquota_e2e::objects::with(self.pods(selector).await.remove(0), json!({"apiVersion": "v1", "kind": "Pod"}))
+        with(self.pods(selector).await.remove(0), json!({"apiVersion": "v1", "kind": "Pod"}))
     }
 
     /// Waits for a driver's end, and returns its exit status and its answer.

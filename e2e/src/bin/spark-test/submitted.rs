@@ -1,7 +1,7 @@
 //! Jobs from a real spark-submit.
 
 use serde_json::json;
-use sparkquota_e2e::objects::{self, is_held, object};
+use sparkquota_e2e::objects::{self, object};
 use sparkquota_e2e::{Api, PATIENCE, Player, eventually, eventually_within};
 
 use crate::Outcome;
@@ -105,17 +105,5 @@ pub async fn a_job_loses_executors_to_preemption_and_finishes(api: &Api) -> Outc
     assert_eq!(borrower.outcome("long-driver").await, (0, Some(820)));
     assert_eq!(api.kubectl("get events -n borrower --field-selector reason=Preempted -o name").ok().lines().count(), 2);
     assert_eq!(player.peak_pods(""), 4);
-    Outcome::Passed
-}
-
-pub async fn uninstalling_releases_what_waits_and_keeps_the_quotas(api: &Api) -> Outcome {
-    let team = Team::new(api, "left-behind").await;
-    team.enforce(json!({"maxRunningApps": 0})).await;
-    team.submit("waiting", "", "3 1");
-    assert!(is_held(&team.await_pod("spark-role=driver").await));
-    helm(api, "uninstall");
-    assert_eq!(team.outcome("waiting-driver").await, (0, Some(6)));
-    assert_eq!(api.kubectl("get sparkquota -n left-behind -o name").ok(), "sparkquota.sparkquota.io/main\n");
-    assert_eq!(api.kubectl("get namespaces -l sparkquota.io/enforce -o name").ok(), "");
     Outcome::Passed
 }
