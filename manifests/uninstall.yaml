@@ -44,7 +44,7 @@ spec:
   activeDeadlineSeconds: 120
   template:
     metadata:
-      labels: {"sidecar.istio.io/inject":"false"}
+      labels: {"app.kubernetes.io/name":"sparkquota-uninstall","sidecar.istio.io/inject":"false"}
       annotations: {"linkerd.io/inject":"disabled","openshift.io/required-scc":"restricted-v2"}
     spec:
       serviceAccountName: sparkquota-uninstall

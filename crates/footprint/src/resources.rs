@@ -58,7 +58,12 @@ impl Resource {
 
     /// CPU, memory, pods and devices: what jobs compete for, as opposed to scratch space.
     pub fn is_compute(&self) -> bool {
-        !matches!(self, Self::Other(name) if !name.contains('/'))
+        !matches!(self, Self::Other(_)) || self.is_device()
+    }
+
+    /// Such as `nvidia.com/gpu`.
+    pub fn is_device(&self) -> bool {
+        self.name().contains('/')
     }
 
     /// How many of our integer units make one core, byte or piece.

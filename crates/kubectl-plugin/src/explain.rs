@@ -43,7 +43,7 @@ fn remedies(wait: &Wait) -> Vec<String> {
             Reason::PerUser => {
                 format!("one of this user's applications ends, or spec.perUser.maxRunningApps of {level} is raised")
             }
-            Reason::UnknownCapacity => format!("what the Ready condition of {level} names is mended"),
+            Reason::UnknownCapacity => format!("{level} gets the pool or the nodes that it lacks"),
             Reason::NeverFits => "it is submitted again with fewer kinds of resource".to_owned(),
             Reason::OtherGate => "the system that owns its other gate lifts that".to_owned(),
             Reason::Claimed => "those ahead of it have started".to_owned(),

@@ -118,7 +118,7 @@ impl Ledger {
     /// The quota that it would be charged to.
     pub fn quota_for(&self, declared: &Declared) -> Option<QuotaKey> {
         let quotas = self.usage.quotas();
-        Some(quotas[quotas.matching(&declared.namespace, [Some(&declared.labels), None], Millis::MAX)?].key().clone())
+        Some(quotas[quotas.matching(&declared.namespace, [Some(&declared.labels), None], None)?].key().clone())
     }
 
     /// `None` if no quota matches the application, or it cannot be sized.

@@ -120,6 +120,7 @@ impl QuotaObject {
                 weight: weight(spec.weight),
                 max_running_apps: spec.max_running_apps.map(count),
                 is_capacity_unknown: has_lost_a_ceiling(&lost),
+                is_from_nodes: false,
             },
             enforce: spec.mode == crd::Mode::Enforce || (record.was_enforcing && lost.iter().any(|it| it == "mode")),
             selector: spec.selector.map(|labels| selector(labels, problems)),
@@ -211,6 +212,7 @@ impl PoolObject {
                 weight: weight(spec.weight),
                 max_running_apps: spec.max_running_apps.map(count),
                 is_capacity_unknown: has_lost_a_ceiling(&lost),
+                is_from_nodes: false,
             },
             preemption: preemption(spec.preemption.unwrap_or_default()),
         };
@@ -234,6 +236,7 @@ impl PoolObject {
             weight: weight(pool.weight),
             max_running_apps: pool.max_running_apps.and_then(|max| max.try_into().ok()),
             is_capacity_unknown: pool.hard.is_empty() && pool.summary.state == Kind::Ready.events().0,
+            is_from_nodes: false,
         };
         let mut record = Record::of(&Object::default());
         record.committed = amounts::from_figures(&pool.committed).to_resources();

@@ -194,6 +194,11 @@ async fn enforcing_is_false_while_the_webhook_cannot_be_reached_and_what_passes_
     cluster.delete(&lucky).await;
     cluster.expect_released(&next).await;
     assert!(!cluster.kubectl("get events -n etl").ok().contains("Probe"));
+
+    let mut rules = cluster.get("/apis/rbac.authorization.k8s.io/v1/clusterroles/sparkquota").await["rules"].take();
+    rules.as_array_mut().unwrap().retain(|rule| rule["resources"][0] != "events");
+    cluster.patch("/apis/rbac.authorization.k8s.io/v1/clusterroles/sparkquota", json!({"rules": rules})).await;
+    cluster.expect(&quota, json!({"Enforcing": "False ProbeRefused"})).await;
 }
 
 #[tokio::test]

@@ -2,10 +2,15 @@
 header: "# Defaults from SparkQuota"
 settings:
 - line: spark.kubernetes.allocation.maxPendingPods=150
-  unless: maxPendingPods
+  unless:
+  - maxPendingPods
+  - podGroupTemplateFile
 - line: spark.scheduler.minRegisteredResourcesRatio=0.000001
-  unless: RegisteredResources
+  unless:
+  - RegisteredResources
 - line: spark.stage.maxConsecutiveAttempts=20
-  unless: maxConsecutiveAttempts
+  unless:
+  - maxConsecutiveAttempts
 - line: spark.scheduler.barrier.maxConcurrentTasksCheck.maxFailures=5760
-  unless: maxConcurrentTasksCheck
+  unless:
+  - maxConcurrentTasksCheck

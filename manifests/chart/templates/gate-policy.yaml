@@ -89,7 +89,7 @@ spec:
       expression: >-
         [JSONPatch{op: 'replace', path: '/data/spark.properties', value: '{{ $defaults.header }}\n'
         {{- range $defaults.settings }}
-        + (object.data['spark.properties'].contains('{{ .unless }}') ? '' : '{{ .line }}\n')
+        + ({{ toJson .unless }}.exists(word, object.data['spark.properties'].contains(word)) ? '' : '{{ .line }}\n')
         {{- end }}
         + object.data['spark.properties']}]
 ---

@@ -40,6 +40,19 @@ subjects:
 # The replicas that are still terminating do the same work, in case the Job's image cannot run.
 - {kind: ServiceAccount, name: sparkquota, namespace: {{ .Release.Namespace }}}
 {{- end }}
+{{- if (.Values.networkPolicy).enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: sparkquota-uninstall
+  namespace: {{ .Release.Namespace }}
+  annotations: { {{- $hook -}} }
+spec:
+  podSelector: {matchLabels: {app.kubernetes.io/name: sparkquota-uninstall}}
+  policyTypes: [Egress]
+  egress: [{}]
+{{- end }}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -52,7 +65,7 @@ spec:
   template:
     metadata:
       {{- /* A mesh's sidecar would never end, and neither would the Job. */}}
-      labels: {{ merge (dict "sidecar.istio.io/inject" "false") (.Values.podLabels | default dict) | toJson }}
+      labels: {{ merge (dict "app.kubernetes.io/name" "sparkquota-uninstall" "sidecar.istio.io/inject" "false") (.Values.podLabels | default dict) | toJson }}
       {{- $own := dict "linkerd.io/inject" "disabled" "openshift.io/required-scc" "restricted-v2" }}
       annotations: {{ merge $own (.Values.podAnnotations | default dict) | toJson }}
     spec:

@@ -5,8 +5,8 @@ use serde::Serialize;
 #[derive(Serialize)]
 pub struct Setting {
     pub line: &'static str,
-    /// It is left out of settings that have this text anywhere.
-    pub unless: &'static str,
+    /// It is left out of settings that have one of these anywhere.
+    pub unless: &'static [&'static str],
 }
 
 /// An application with more held pods than this has no bound of its own.
@@ -16,15 +16,19 @@ pub const HEADER: &str = "# Defaults from SparkQuota";
 
 pub const DEFAULTS: [Setting; 4] = [
     // Spark goes on asking for executors while earlier ones wait. This leaves a margin below MOST_HELD_PODS.
-    Setting { line: "spark.kubernetes.allocation.maxPendingPods=150", unless: "maxPendingPods" },
+    // A Volcano gang may need more than that to be pending at once.
+    Setting {
+        line: "spark.kubernetes.allocation.maxPendingPods=150",
+        unless: &["maxPendingPods", "podGroupTemplateFile"],
+    },
     // Spark would idle for 30 s unless 80% of its executors came. Any ratio above 0 still waits for the first.
-    Setting { line: "spark.scheduler.minRegisteredResourcesRatio=0.000001", unless: "RegisteredResources" },
+    Setting { line: "spark.scheduler.minRegisteredResourcesRatio=0.000001", unless: &["RegisteredResources"] },
     // An evicted executor takes its shuffle files with it, which costs a stage one of its attempts. Spark allows 4.
-    Setting { line: "spark.stage.maxConsecutiveAttempts=20", unless: "maxConsecutiveAttempts" },
+    Setting { line: "spark.stage.maxConsecutiveAttempts=20", unless: &["maxConsecutiveAttempts"] },
     // A barrier stage looks every 15 s whether it has all its executors, and fails after 40 looks. This is a day.
     Setting {
         line: "spark.scheduler.barrier.maxConcurrentTasksCheck.maxFailures=5760",
-        unless: "maxConcurrentTasksCheck",
+        unless: &["maxConcurrentTasksCheck"],
     },
 ];
 
@@ -33,7 +37,7 @@ pub const DEFAULTS: [Setting; 4] = [
 pub fn with_defaults(properties: &str) -> String {
     let mut lines = vec![HEADER];
     for default in DEFAULTS {
-        if !properties.contains(default.unless) {
+        if !default.unless.iter().any(|word| properties.contains(word)) {
             lines.push(default.line);
         }
     }

@@ -8,7 +8,7 @@ mod lapse;
 use std::cell::OnceCell;
 use std::ops::ControlFlow;
 
-use sparkquota_footprint::{Amount, Limits, Resources};
+use sparkquota_footprint::{Amount, Limits, Resource, Resources};
 
 pub(crate) use kept::{Kept, Scope};
 pub(crate) use lapse::{Patience, keeps_room_until};
@@ -142,12 +142,8 @@ impl<'a> Fit<'a> {
             if self.quota.has_no_budget_for(&candidate.request.cost) {
                 return Err(Obstacle::BudgetSpent);
             }
-        } else if candidate.request.kind == Kind::Growth {
-            let tree = self.usage.tree();
-            if let Some(id) = tree.path(self.quota.level()).find(|id| tree[*id].is_capacity_unknown()) {
-                return Err(Obstacle::UnknownCapacity(id));
-            }
         }
+        self.check_unknown_capacity(candidate.request, kept)?;
         let lack = self.each_limit(candidate, kept, |limit| match limit.lack(kept) {
             Some(lack) => ControlFlow::Break(Obstacle::NoRoom(limit.scope, lack)),
             None => ControlFlow::Continue(()),
@@ -169,6 +165,28 @@ impl<'a> Fit<'a> {
             }
             if let Some(max) = max.filter(|max| running() >= i64::from(*max)) {
                 return Err(Obstacle::NoPlace(Scope::Room(id), max));
+            }
+        }
+        Ok(())
+    }
+
+    /// Nothing grows into a capacity that is not known, and only one application at a time has a device that no node
+    /// offers. [`Fit::check_start`] counts the applications.
+    fn check_unknown_capacity(&self, request: &Request, kept: &Kept) -> Result<(), Obstacle<'a>> {
+        let tree = self.usage.tree();
+        for id in tree.path(self.quota.level()) {
+            let (level, own) = (&tree[id], tree[id].own());
+            let is_taken = |device: &Resource| kept.on_top_of(Scope::Room(id), &level.load().committed).get(device) > 0;
+            let is_absent = |it: &Resource| it.is_device() && own.hard.get(it).is_none();
+            let lacks_a_device =
+                || own.is_from_nodes && request.cost.iter().any(|(it, _)| is_absent(it) && is_taken(it));
+            let is_stopped = match request.kind {
+                Kind::Growth => level.is_capacity_unknown() || lacks_a_device(),
+                Kind::Start => lacks_a_device(),
+                Kind::Reserved | Kind::Minimum => false,
+            };
+            if is_stopped {
+                return Err(Obstacle::UnknownCapacity(id));
             }
         }
         Ok(())

@@ -20,6 +20,8 @@ pub struct Sharing {
     pub max_running_apps: Option<u32>,
     /// It should have a limit that cannot be told now, as when none of its nodes is there.
     pub is_capacity_unknown: bool,
+    /// Its `hard` names every device that its nodes have. Any other is one that a node may yet bring.
+    pub is_from_nodes: bool,
 }
 
 impl Default for Sharing {
@@ -31,6 +33,7 @@ impl Default for Sharing {
             weight: WEIGHT_ONE,
             max_running_apps: None,
             is_capacity_unknown: false,
+            is_from_nodes: false,
         }
     }
 }

@@ -7,7 +7,7 @@ use sparkquota_footprint::launcher::{AppName, Declared};
 
 use super::message::{Cause, Wait, describe};
 use crate::fit::{Candidate, Fit, Kept, Obstacle, Scope};
-use crate::model::{AppId, Hold, Kind, Lack, Millis, Ordering, QuotaId, QuotaKey, Reason, RequestId};
+use crate::model::{AppId, Hold, Kind, Lack, Ordering, QuotaId, QuotaKey, Reason, RequestId};
 use crate::order::{self, UserLimits};
 use crate::usage::{Account, Usage};
 
@@ -127,7 +127,7 @@ pub(crate) fn why_held(usage: &Usage, id: AppId) -> Option<Wait> {
 
 /// `None` if no quota matches the application, or it cannot be sized.
 pub(crate) fn foresee(usage: &mut Usage, declared: &Declared) -> Option<Outlook> {
-    let id = usage.quotas().matching(&declared.namespace, [Some(&declared.labels), None], Millis::MAX)?;
+    let id = usage.quotas().matching(&declared.namespace, [Some(&declared.labels), None], None)?;
     let footprint = declared.footprint.as_ref().ok()?;
     let quota = &usage.quotas()[id];
     let (key, enforced, rejects) = (quota.key().clone(), quota.rules().enforce, quota.rules().reject_when_full);

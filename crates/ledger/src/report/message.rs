@@ -124,7 +124,9 @@ fn without_amounts(fit: &Fit, candidate: Candidate, cause: &Cause, level: &str) 
             format!("{level} has spent its budget; the next period begins at {next}.")
         }
         Reason::UnknownCapacity => {
-            format!("the capacity of {level} is not known, so it runs at most one application, on its floor.")
+            format!(
+                "{level} does not know how much it has of what this needs, so it gives that to one application, on its floor."
+            )
         }
         Reason::NeverFits => format!("its pod names more than {MAX_RESOURCES} resources, so it can never start."),
         Reason::OtherGate => "another scheduling gate holds it; it enters the line when that is lifted.".to_owned(),

@@ -15,7 +15,7 @@ pub struct Resize {
     pub size: Resources,
 }
 
-/// The resize as a request for more room. `None` if no limit bears on it: a held pod queues at its new size.
+/// The resize as a request for more room. `None` if it needs none. A held pod queues at its new size.
 fn as_request<'a>(usage: &'a Usage, resize: &Resize) -> Option<(Fit<'a>, AppId, Request)> {
     let key = PodKey::spark(resize.pod);
     let pod = usage.workloads().pods().get(key).filter(|pod| pod.state.is_charged())?;
@@ -33,7 +33,7 @@ fn as_request<'a>(usage: &'a Usage, resize: &Resize) -> Option<(Fit<'a>, AppId, 
         whole_minimum: None,
         floor: None,
     };
-    Some((Fit::new(usage, quota), pod.app, request))
+    (!request.cost.is_zero()).then(|| (Fit::new(usage, quota), pod.app, request))
 }
 
 /// `earlier` are resizes that were allowed. Each counts until the watch has shown it.

@@ -75,14 +75,20 @@ impl Quotas {
             return Some(id);
         }
         let labels = [app.declared().map(|declared| &declared.labels), lead.map(|lead| &lead.shape().labels)];
-        self.matching(app.namespace(), labels, lead.map_or(Millis::MAX, |lead| lead.age.created_at()))
+        self.matching(app.namespace(), labels, lead)
     }
 
-    /// The first by name whose selector matches, else the first by name without one. Among those without, one that is
-    /// younger than the application comes last, so that a new quota takes no running job from another.
-    pub fn matching(&self, namespace: &str, labels: [Option<&Labels>; 2], submitted: Millis) -> Option<QuotaId> {
-        // Creation times are whole seconds, and a quota of the application's own second counts as younger.
-        let rank = |id: QuotaId| self[id].rules().created.max(submitted - 1000);
+    /// The first by name whose selector matches, else the first by name without one.
+    ///
+    /// Among those without, one that is younger than the application comes last, so that a new quota takes no running
+    /// job and frees no queue. A held one goes to any that enforces, since that may be its own quota, created again.
+    pub fn matching(&self, namespace: &str, labels: [Option<&Labels>; 2], lead: Option<&Pod>) -> Option<QuotaId> {
+        let rank = |id: QuotaId| {
+            let (rules, Some(lead)) = (self[id].rules(), lead) else { return Millis::MIN };
+            // Creation times are whole seconds, and a quota of the application's own second counts as younger.
+            let is_older = rules.created < lead.age.created_at();
+            if is_older || (rules.enforce && lead.state.is_gated()) { Millis::MIN } else { rules.created }
+        };
         let mut without_selector = None;
         for id in self.in_namespace(namespace) {
             match &self[id].rules().selector {

@@ -115,13 +115,9 @@ impl Validator {
     }
 
     fn resize(&self, request: &Request) -> Result<(), String> {
-        let sizes = size_of(&request.object).zip(request.old_object.as_ref().and_then(size_of));
-        let (Some((size, old)), Some(pod)) = (sizes, Uid::parse(&request.object.metadata.uid)) else {
+        let (Some(size), Some(pod)) = (size_of(&request.object), Uid::parse(&request.object.metadata.uid)) else {
             return Err("the pod's size cannot be read.".to_owned());
         };
-        if size.beyond(&old).is_zero() {
-            return Ok(());
-        }
         let mut allowed = self.resizes.lock();
         allowed.retain(|(at, _)| at.elapsed() < RESIZE_SHOWS_WITHIN);
         let earlier: Vec<_> = allowed.iter().map(|(_, resize)| resize.clone()).collect();

@@ -60,6 +60,8 @@ pub(crate) enum Probed {
     /// It is registered, and did nothing.
     Unreachable(Gate),
     Missing,
+    /// The probe was not let in, so nothing is known.
+    Refused,
 }
 
 /// `namespace` must have our label.
@@ -77,7 +79,11 @@ pub(super) async fn probe(client: &Client, namespace: &str) -> Result<Probed, Fa
     let path = format!("/apis/events.k8s.io/v1/namespaces/{namespace}/events?dryRun=All");
     let admitted = match api::store::<Object>(client, Method::POST, &path, &event).await {
         Ok(admitted) => admitted,
-        Err(failure) if failure.is_refusal() => return Err(failure),
+        Err(failure) if failure.is(401) || failure.is(429) => return Err(failure),
+        Err(failure) if failure.is_refusal() => {
+            tracing::debug!(namespace, %failure, "the probe was refused");
+            return Ok(Probed::Refused);
+        }
         // A webhook's timeout may be longer than ours. If the API server itself is away, the next request fails too.
         Err(_) => Object::default(),
     };

@@ -95,6 +95,11 @@ impl Enforcer {
                 "The API server does not apply the MutatingAdmissionPolicy, so new pods skip the queue. Turn on that \
                  feature gate, or set enforcement.gate=webhook.",
             ),
+            (Some(Probed::Refused), ..) => down(
+                "ProbeRefused",
+                "The API server refuses the operator's probe, a dry run of an event, so the gate cannot be checked. \
+                 The log says why at level debug.",
+            ),
             (_, false, Some(refusal)) => {
                 down("NamespaceNotLabelled", &format!("The namespace could not be labelled: {refusal}"))
             }

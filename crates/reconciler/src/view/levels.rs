@@ -44,6 +44,9 @@ impl View {
         self.touched.insert(Target::Quota(key.clone()));
         let pools = std::mem::take(&mut quota.record.pools);
         let old = self.quotas.remove(&key);
+        if old.is_none() && self.missing_quotas.get(&key).is_none() {
+            self.drop_replaced(ledger, &key.namespace, &quota.rules);
+        }
         if let Some(old) = old.as_ref().filter(|old| old.record.uid == quota.record.uid) {
             if quota.source == RulesFrom::ReadableFields && old.source != RulesFrom::ReadableFields {
                 (quota.rules, quota.source) = (old.rules.clone(), RulesFrom::EarlierSpec);
@@ -71,7 +74,7 @@ impl View {
         self.wanted.extend(quota.rules.count_other_pods.then_some(Source::Pods(PodSet::Other)));
         ledger.apply(Change::Quota(key.clone(), Some(quota.rules.clone())), self.now);
         self.quotas.insert(key.clone(), quota);
-        self.review_namespace(ledger, &key.namespace);
+        self.review_namespace(&key.namespace);
     }
 
     pub(super) fn remove_quota(&mut self, ledger: &mut Ledger, key: QuotaKey) {
@@ -81,19 +84,21 @@ impl View {
         } else {
             ledger.apply(Change::Quota(key.clone(), None), self.now);
         }
-        self.review_namespace(ledger, &key.namespace);
+        self.review_namespace(&key.namespace);
         self.touched.insert(Target::Quota(key));
     }
 
-    /// After any change to its quotas. A deleted one is not needed once another enforces on the same applications.
-    fn review_namespace(&mut self, ledger: &mut Ledger, namespace: &Arc<str>) {
-        let is_replaced =
-            |old: &QuotaRules| self.quotas_in(namespace).any(|(_, new)| new.enforce && new.selector == old.selector);
-        let replaced = self.missing_in(namespace).filter(|(_, old)| is_replaced(old)).map(|(key, _)| key.clone());
-        for key in replaced.collect::<Vec<_>>() {
+    /// A deleted quota is not needed once a new one enforces on the same applications.
+    fn drop_replaced(&mut self, ledger: &mut Ledger, namespace: &str, new: &QuotaRules) {
+        let replaced = self.missing_in(namespace).filter(|(_, old)| new.enforce && new.selector == old.selector);
+        for key in replaced.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             self.missing_quotas.remove(&key);
             ledger.apply(Change::Quota(key, None), self.now);
         }
+    }
+
+    /// After any change to its quotas.
+    fn review_namespace(&mut self, namespace: &Arc<str>) {
         if self.quotas_in_force(namespace).any(|(_, rules)| rules.enforce) {
             self.enforcing.insert(namespace.clone());
         } else {
@@ -104,19 +109,23 @@ impl View {
     }
 
     /// A new process cannot know a quota that was deleted just before it started, beyond its name on the namespace.
-    /// So for a grace period nothing starts or grows that no other quota takes.
+    /// So for a grace period nothing starts or grows that it may have taken, unless it has been replaced.
     pub(super) fn recall_quotas(&mut self, ledger: &mut Ledger) {
         let sharing = Sharing { is_capacity_unknown: true, max_running_apps: Some(0), ..Sharing::default() };
         let rules = Arc::new(QuotaRules { created: Millis::MAX, enforce: true, sharing, ..QuotaRules::default() });
         let mut missing = Vec::new();
         for (namespace, marks) in &self.labelled {
+            let is_new = |key: &QuotaKey| marks.quotas.split(',').all(|name| *name != *key.name);
+            if self.quotas_in(namespace).any(|(key, it)| it.enforce && it.selector.is_none() && is_new(key)) {
+                continue;
+            }
             let keys = marks.quotas.split_terminator(',').map(|name| QuotaKey::new(namespace, name));
             missing.extend(keys.filter(|key| !self.quotas.contains_key(key) && self.missing_quotas.get(key).is_none()));
         }
         for key in missing {
             self.missing_quotas.keep(key.clone(), rules.clone(), self.now + self.grace);
             ledger.apply(Change::Quota(key.clone(), Some(rules.clone())), self.now);
-            self.review_namespace(ledger, &key.namespace);
+            self.review_namespace(&key.namespace);
         }
     }
 
@@ -178,6 +187,7 @@ impl View {
         if let (Some(rules), Some(selector)) = (&mut rules, selector.flatten()) {
             let capacity = self.nodes.capacity(name, &selector, self.now, self.grace);
             rules.sharing.is_capacity_unknown |= capacity.is_empty();
+            rules.sharing.is_from_nodes = true;
             rules.sharing.hard = capacity.tightest(&rules.sharing.hard);
         } else {
             self.nodes.forget_pool(name);
@@ -188,7 +198,7 @@ impl View {
     pub(super) fn end_grace_periods(&mut self, ledger: &mut Ledger) {
         while let Some(key) = self.missing_quotas.pop_expired(self.now) {
             ledger.apply(Change::Quota(key.clone(), None), self.now);
-            self.review_namespace(ledger, &key.namespace);
+            self.review_namespace(&key.namespace);
         }
         // Until pools have been listed, none is known to be gone.
         while !self.loading.contains(&Source::Pools)

@@ -18,10 +18,11 @@ use sparkquota_ledger::Eviction;
 
 use super::Pen;
 use super::pods::SERVER_TIMEOUT;
-use crate::api::{self, Failure};
+use crate::api::{self, Backoff, Failure};
 
 /// How long before the kubelet kills a decommissioning executor it is hidden.
 const MARGIN: Duration = Duration::from_secs(5);
+const ATTEMPTS: usize = 8;
 
 #[derive(Deserialize)]
 struct Stored {
@@ -81,11 +82,16 @@ impl Evictor {
             }
             _ => return,
         };
-        if let Err(failure) = pen.once("eviction", self.set_id(pen, path, id)).await
-            && !failure.is(404)
-        {
-            let pod = &self.eviction.pod;
-            tracing::warn!(namespace = %pod.namespace, pod = %pod.name, %failure, "cannot set an executor's id");
+        let mut backoff = Backoff::default();
+        for _ in 0..ATTEMPTS {
+            match pen.once("eviction", self.set_id(pen, path, id)).await {
+                Err(failure) if !failure.is(404) && !failure.is(409) => {
+                    let pod = &self.eviction.pod;
+                    tracing::warn!(namespace = %pod.namespace, pod = %pod.name, %failure, "cannot set an executor's id");
+                    backoff.wait(&failure).await;
+                }
+                _ => return,
+            }
         }
     }
 

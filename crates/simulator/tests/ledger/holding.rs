@@ -317,3 +317,14 @@ fn only_a_leader_tells_of_a_driver_that_was_deleted_while_held_and_only_once() {
     let told: Vec<_> = cluster.abandoned.iter().map(|driver| (&*driver.pod.name, driver.waited / 1000)).collect();
     assert_eq!(told, [("waiting-driver", 90)]);
 }
+
+#[test]
+fn a_queue_stays_with_a_quota_that_is_created_again_and_not_with_a_new_one_that_observes() {
+    let own = quota("etl/own").cpu(2).enforcing();
+    let mut cluster = Cluster::new().with(own.clone()).with(quota("etl/spare"));
+    ["running", "waiting"].into_iter().for_each(|name| cluster.submit(app(name)));
+    cluster.run(5);
+    let now = cluster.now;
+    cluster.put_all([own, quota("etl/blanket")].map(|quota| quota.rules(|rules| rules.created = now)));
+    assert_eq!((cluster.started(), cluster.cores("etl/own")), (vec!["running"], [2, 0, 2]));
+}

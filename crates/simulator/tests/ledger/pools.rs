@@ -3,7 +3,7 @@
 use sparkquota_ledger::{MAX_DEPTH, Policy, Problem, Reason};
 
 use sparkquota_simulator::Cluster;
-use sparkquota_simulator::describe::{Level, app, cores, cpu, member, pool};
+use sparkquota_simulator::describe::{Level, app, cores, cpu, gpu, member, pool};
 
 /// How many executors each of two hungry quotas gets when twelve more cores free up at once.
 fn split(a: Level, b: Level) -> [usize; 2] {
@@ -149,4 +149,18 @@ fn editing_a_pool_does_not_let_others_take_the_room_kept_for_a_claim() {
     cluster.submit(app("small").of("b"));
     cluster.put(pool("unrelated"));
     assert_eq!(cluster.started(), ["filler"]);
+}
+
+#[test]
+fn a_device_that_no_node_offers_goes_to_one_application_at_a_time() {
+    let nodes = pool("nodes").cpu(100).sharing(|sharing| sharing.is_from_nodes = true);
+    let mut cluster = Cluster::new().with(nodes.clone()).with(member("etl", "nodes"));
+    for name in ["first", "second"] {
+        cluster.submit(app(name).executors(3).and(|app| app.footprint.executor.set(&gpu(), 1)));
+    }
+    cluster.submit(app("plain").executors(3));
+    assert_eq!(cluster.executors(["first", "second", "plain"]), [1, 0, 3]);
+    assert_eq!(cluster.reason("second"), Reason::UnknownCapacity);
+    cluster.put(nodes.hard(gpu(), 6));
+    assert_eq!(cluster.executors(["first", "second"]), [3, 3]);
 }
