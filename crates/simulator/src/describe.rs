@@ -30,6 +30,7 @@ pub fn key(name: &str) -> QuotaKey {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "few are made, and a box would be in the way of every test")]
 pub enum Level {
     Quota(QuotaKey, QuotaRules),
     Pool(String, PoolRules),

@@ -1,7 +1,7 @@
 //! Evicts an executor so that Spark does not count it as a failure.
 //!
-//! Spark counts a pod that is still `Running` while one of its containers has exited, which the kubelet reports for as
-//! long as a sidecar takes to end. Past `spark.executor.maxNumFailures` the job dies. But Spark ignores a pod whose id
+//! Spark counts a pod that is still `Running` while one of its containers has exited, which a kubelet may report
+//! while a sidecar ends. Past `spark.executor.maxNumFailures` the job dies. But Spark ignores a pod whose id
 //! is [`marks::NO_EXECUTOR_ID`], and at its next poll drops the executor as lost through no fault of the job. So the
 //! victim is hidden behind that id first.
 

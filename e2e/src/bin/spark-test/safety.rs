@@ -3,12 +3,31 @@
 use std::time::Instant;
 
 use serde_json::json;
-use sparkquota_e2e::objects;
+use sparkquota_e2e::objects::{self, with};
 use sparkquota_e2e::{Api, PATIENCE, eventually, eventually_within, pause};
 
 use crate::Outcome;
 use crate::images::PAUSE;
 use crate::spark::{Team, idle_executor};
+
+/// Waits until this many executors are terminating, and reports of each that Spark's container has exited while its
+/// sidecar runs on. That is so. But this kubelet says nothing until all containers have ended, so the report is played.
+async fn report_exits(team: &Team<'_>, count: usize) {
+    let terminating = async || {
+        let mut pods = team.pods("spark-role=executor").await;
+        pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_string());
+        pods
+    };
+    eventually("terminating executors", count, async || terminating().await.len()).await;
+    pause(2.0).await;
+    for mut pod in terminating().await {
+        let mut statuses = pod["status"]["containerStatuses"].take();
+        let own = statuses.as_array_mut().unwrap().iter_mut().find(|it| it["name"] == "spark-kubernetes-executor");
+        own.unwrap()["state"] = json!({"terminated": {"exitCode": 143}});
+        let pod = with(pod, json!({"apiVersion": "v1", "kind": "Pod"}));
+        team.api.set_status(&pod, json!({"containerStatuses": statuses})).await;
+    }
+}
 
 pub async fn a_job_with_a_sidecar_loses_twenty_executors_to_preemption_and_finishes(api: &Api) -> Outcome {
     let (borrower, owner) = (Team::new(api, "sidecars").await, Team::new(api, "sidecars-owner").await);
@@ -33,13 +52,16 @@ pub async fn a_job_with_a_sidecar_loses_twenty_executors_to_preemption_and_finis
     );
     borrower.submit("long", &settings, "10 1 /tmp/stop");
     let in_log = async |words: &str| api.kubectl("logs -n sidecars long-driver").out.matches(words).count();
+    let all_four = json!({"metadata": {"annotations": {"sparkquota.io/min-executors": "4"}}});
     for round in 0..5 {
         eventually_within(PATIENCE * 2, "its executors", 5 + 4 * round, async || in_log("Registered executor").await)
             .await;
-        let urgent: Vec<_> = (0..4).map(|id| idle_executor(owner.namespace, "urgent", 4 * round + id)).collect();
+        let urgent: Vec<_> =
+            (0..4).map(|id| with(idle_executor(owner.namespace, "urgent", 4 * round + id), all_four.clone())).collect();
         for pod in &urgent {
             api.create(pod).await;
         }
+        report_exits(&borrower, 4).await;
         for pod in &urgent {
             api.expect_released(pod).await;
         }
@@ -57,7 +79,9 @@ pub async fn a_job_with_a_sidecar_loses_twenty_executors_to_preemption_and_finis
 
     // The control: one that is deleted in the ordinary way does count.
     let executor = borrower.await_pod("spark-role=executor").await;
-    api.kubectl(&format!("delete pod -n sidecars {}", executor["metadata"]["name"].as_str().unwrap())).ok();
+    api.kubectl(&format!("delete pod -n sidecars --wait=false {}", executor["metadata"]["name"].as_str().unwrap()))
+        .ok();
+    report_exits(&borrower, 1).await;
     eventually("failures", 1, async || in_log("1 new failed executors").await).await;
     api.kubectl("exec -n sidecars long-driver -- touch /tmp/stop").ok();
     assert_eq!(borrower.outcome("long-driver").await, (0, Some(55)));
