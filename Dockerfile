@@ -1,5 +1,5 @@
-# Any Debian-like image with Rust 1.95 and a C compiler.
-ARG BUILDER=rust:1.95-bookworm
+# Any Debian-like image with Rust 1.100 and a C compiler.
+ARG BUILDER=rust:1.100-bookworm
 
 FROM ${BUILDER} AS build
 WORKDIR /src

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use jiff::Timestamp;
+use k8s_openapi::jiff::Timestamp;
 use sparkquota_ledger::Millis;
 
 pub struct Clock {

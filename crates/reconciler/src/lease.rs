@@ -6,9 +6,9 @@
 use std::time::Duration;
 
 use http::Method;
-use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 use serde_json::json;
 use sparkquota_footprint::Uid;

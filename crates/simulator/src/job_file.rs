@@ -248,7 +248,7 @@ fn time(text: &str) -> Result<Millis, String> {
         let formats =
             ["%Y/%m/%d %H:%M:%S", "%Y/%m/%d %H:%M", "%d.%m.%Y %H:%M:%S", "%d.%m.%Y %H:%M", "%Y-%m-%d %H:%M:%S"];
         let spelt = || formats.into_iter().find_map(|format| DateTime::strptime(format, bare).ok());
-        Some(bare.parse().ok().or_else(spelt)?.to_zoned(TimeZone::UTC).ok()?.timestamp())
+        Some(bare.parse().ok().or_else(spelt)?.to_zoned_datetime(TimeZone::UTC).ok()?.timestamp())
     };
     let Some(time) = text.parse::<Timestamp>().ok().or_else(local) else {
         let is_slashed = text.split('/').count() == 3;

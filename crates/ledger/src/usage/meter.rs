@@ -19,14 +19,15 @@ impl Calendar {
     /// The period that holds `time`, from local midnight to local midnight.
     pub fn span(&self, time: Millis) -> Span {
         let bounds = || {
-            let day = Timestamp::from_millisecond(time)?.to_zoned(self.zone.clone()).date();
+            let day = Timestamp::from_millisecond(time)?.to_zoned_datetime(self.zone.clone()).date();
             let (first, length) = match self.period {
                 Period::Daily => (day, 1.day()),
                 Period::Weekly => (day.checked_sub(i64::from(day.weekday().to_monday_zero_offset()).days())?, 1.week()),
                 Period::Monthly => (day.first_of_month(), 1.month()),
             };
-            let midnight =
-                |day: jiff::civil::Date| day.to_zoned(self.zone.clone()).map(|at| at.timestamp().as_millisecond());
+            let midnight = |day: jiff::civil::Date| {
+                day.to_zoned_datetime(self.zone.clone()).map(|at| at.timestamp().as_millisecond())
+            };
             Ok::<_, jiff::Error>(Span { start: midnight(first)?, end: midnight(first.checked_add(length)?)? })
         };
         // Only a time outside the years -9999 to 9999 has no period.

@@ -6,9 +6,9 @@
 use std::fmt;
 
 use http::Method;
-use jiff::Timestamp;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 use serde::de::IgnoredAny;
 use serde_json::json;

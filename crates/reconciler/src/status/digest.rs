@@ -2,7 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use jiff::Timestamp;
+use k8s_openapi::jiff::Timestamp;
 use sparkquota_crd::SparkQuotaStatus;
 
 use super::Kind;
