@@ -253,7 +253,11 @@ impl Limits {
     pub fn set(&mut self, resource: &Resource, amount: Amount) {
         match self.0.binary_search_by(|(known, _)| known.cmp(resource)) {
             Ok(at) => self.0[at].1 = amount,
-            Err(at) => self.0.insert(at, (resource.clone(), amount)),
+            Err(at) => {
+                // Each quota keeps several, and most name one resource or two.
+                self.0.reserve_exact(1);
+                self.0.insert(at, (resource.clone(), amount));
+            }
         }
     }
 
@@ -308,7 +312,6 @@ impl FromIterator<(Resource, Amount)> for Limits {
     fn from_iter<I: IntoIterator<Item = (Resource, Amount)>>(amounts: I) -> Self {
         let mut all = Self::NONE;
         amounts.into_iter().for_each(|(resource, amount)| all.set(&resource, amount));
-        all.0.shrink_to_fit();
         all
     }
 }

@@ -1,6 +1,5 @@
 //! All quotas, and which of them an application is charged to.
 
-use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
@@ -15,7 +14,8 @@ use crate::model::{HashMap, Millis, QuotaId, QuotaKey, QuotaRules};
 #[derive(Default)]
 pub(crate) struct Quotas {
     quotas: SlotMap<QuotaId, Quota>,
-    namespaces: HashMap<Arc<str>, BTreeMap<Arc<str>, QuotaId>>,
+    /// Each sorted by name. Most namespaces have one, for which a map would take 300 bytes.
+    namespaces: HashMap<Arc<str>, Vec<QuotaId>>,
 }
 
 impl Index<QuotaId> for Quotas {
@@ -37,18 +37,24 @@ impl Quotas {
     }
 
     pub fn find(&self, key: &QuotaKey) -> Option<QuotaId> {
-        self.namespaces.get(&key.namespace)?.get(&key.name).copied()
+        self.named(&key.namespace, &key.name)
+    }
+
+    fn named(&self, namespace: &str, name: &str) -> Option<QuotaId> {
+        let quotas = self.namespaces.get(namespace)?;
+        quotas.binary_search_by_key(&name, |id| &self[*id].key().name).ok().map(|at| quotas[at])
     }
 
     /// By name.
     pub fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = QuotaId> + use<'_> {
-        self.namespaces.get(namespace).into_iter().flat_map(|quotas| quotas.values().copied())
+        self.namespaces.get(namespace).into_iter().flatten().copied()
     }
 
     pub(super) fn insert(&mut self, make: impl FnOnce(QuotaId) -> Quota) -> QuotaId {
         let id = self.quotas.insert_with_key(make);
         let key = self.quotas[id].key();
-        self.namespaces.entry(key.namespace.clone()).or_default().insert(key.name.clone(), id);
+        let neighbours = self.namespaces.entry(key.namespace.clone()).or_default();
+        neighbours.insert(neighbours.partition_point(|other| self.quotas[*other].key() < key), id);
         id
     }
 
@@ -56,7 +62,7 @@ impl Quotas {
         let Some(quota) = self.quotas.remove(id) else { return };
         let key = quota.key();
         if let Some(quotas) = self.namespaces.get_mut(&key.namespace) {
-            quotas.remove(&key.name);
+            quotas.retain(|other| *other != id);
             if quotas.is_empty() {
                 self.namespaces.remove(&key.namespace);
             }
@@ -69,7 +75,7 @@ impl Quotas {
             return self.in_namespace(app.namespace()).find(|id| self[*id].rules().count_other_pods);
         }
         if let Some(stamp) = lead.and_then(|lead| lead.stamp.as_ref())
-            && let Some(&id) = self.namespaces.get(app.namespace())?.get(&*stamp.quota)
+            && let Some(id) = self.named(app.namespace(), &stamp.quota)
             && self[id].rules().enforce
         {
             return Some(id);

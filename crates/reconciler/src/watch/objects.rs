@@ -1,7 +1,7 @@
 //! Watches everything but pods, as JSON, through kube's watcher.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -24,6 +24,26 @@ const LOOK_AGAIN: Duration = Duration::from_secs(3);
 
 /// Namespace and name. The namespace of a cluster-scoped object is empty.
 pub(crate) type ObjectName = (String, String);
+
+/// The objects that a watch has passed on, as `namespace/name`. There are many, so each is one allocation.
+#[derive(Default)]
+struct Known(HashSet<Box<str>>);
+
+impl Known {
+    fn set(&mut self, (namespace, name): &ObjectName, is_known: bool) {
+        let joined = format!("{namespace}/{name}");
+        if is_known {
+            self.0.insert(joined.as_str().into());
+        } else {
+            self.0.remove(joined.as_str());
+        }
+    }
+
+    fn all_gone(&self) -> impl Iterator<Item = (ObjectName, Option<Item>)> {
+        let names = self.0.iter().filter_map(|joined| joined.split_once('/'));
+        names.map(|(namespace, name)| ((namespace.to_owned(), name.to_owned()), None))
+    }
+}
 
 impl Source {
     pub fn api(self) -> ApiResource {
@@ -90,12 +110,12 @@ impl kube::Resource for Watched {
 impl Watcher {
     /// Any error starts again from a list: only a finished list shows that the view is current again.
     pub(super) async fn follow_objects(self, source: Source) {
-        let (mut known, mut backoff) = (BTreeSet::new(), Backoff::default());
+        let (mut known, mut backoff) = (Known::default(), Backoff::default());
         loop {
             let Err(failure) = self.list_and_watch(source, &mut known).await;
             if failure.is(404) {
-                let gone = std::mem::take(&mut known).into_iter().map(|name| (name, None));
-                self.send(Input::Objects(source, gone.collect())).await;
+                let gone = std::mem::take(&mut known).all_gone().collect();
+                self.send(Input::Objects(source, gone)).await;
                 self.send(Input::Failing(source, failure)).await;
                 tokio::time::sleep(LOOK_AGAIN).await;
             } else {
@@ -105,7 +125,7 @@ impl Watcher {
         }
     }
 
-    async fn list_and_watch(&self, source: Source, known: &mut BTreeSet<ObjectName>) -> Result<Infallible, Failure> {
+    async fn list_and_watch(&self, source: Source, known: &mut Known) -> Result<Infallible, Failure> {
         let api: Api<Watched> = match (&self.namespace, source) {
             (None, _) | (_, Source::Pools | Source::Nodes | Source::Namespaces) => {
                 Api::all_with(self.client.clone(), &source.api())
@@ -126,7 +146,7 @@ impl Watcher {
             let is_list = matches!(event, Event::InitDone);
             let changes = match event {
                 Event::Init => {
-                    listed = known.iter().map(|name| (name.clone(), None)).collect();
+                    listed = known.all_gone().collect();
                     continue;
                 }
                 Event::InitApply(watched) => {
@@ -138,11 +158,7 @@ impl Watcher {
                 Event::Delete(watched) => vec![(watched.name(), None)],
             };
             for (name, item) in &changes {
-                if item.is_some() {
-                    known.insert(name.clone())
-                } else {
-                    known.remove(name)
-                };
+                known.set(name, item.is_some());
             }
             if is_list {
                 self.send(Input::Following(source)).await;
