@@ -95,7 +95,7 @@ async fn main() {
     let archive = format!("--output={}/chart.tar", old.display());
     must(Command::new("git").current_dir(workspace()).args(["archive", &archive, LAST_RELEASE, "manifests/chart"]));
     must(Command::new("tar").current_dir(&old).args(["-xf", "chart.tar"]));
-    for flags in ["", "--reuse-values"] {
+    for flags in ["--reset-then-reuse-values", "--reuse-values"] {
         upgrades_with_jobs_running_and_waiting(&old, &outside.join("from-git"), flags).await;
     }
     println!("upgraded from the last release ... ok");

@@ -60,11 +60,12 @@ groups:
       summary: "An application in quota {{ $labels.namespace }}/{{ $labels.quota }} has over 200 held pods."
       runbook: docs/alerts.md#sparkquotapiledup
   - alert: SparkQuotaGatewayGaveUp
-    # A series is new at its first count, which `increase` cannot see.
+    # A series is new at its first count, which `increase` cannot see. The Spark operators' timeouts are warned of at
+    # apply, and their drivers are mostly deleted by hand.
     expr: >-
       sum by (namespace, quota, gateway) (
-        increase(sparkquota_abandoned_drivers_total{gateway!="unknown"}[10m]) > 0
-        or sparkquota_abandoned_drivers_total{gateway!="unknown"} unless sparkquota_abandoned_drivers_total offset 10m)
+        increase(sparkquota_abandoned_drivers_total{gateway!~"unknown|apache|kubeflow-schedule"}[10m]) > 0
+        or sparkquota_abandoned_drivers_total{gateway!~"unknown|apache|kubeflow-schedule"} unless sparkquota_abandoned_drivers_total offset 10m)
     labels: {severity: warning}
     annotations:
       summary: "A driver from {{ $labels.gateway }} was deleted while it waited in quota {{ $labels.namespace }}/{{ $labels.quota }}."
