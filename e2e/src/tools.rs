@@ -179,9 +179,15 @@ pub fn built(name: &str) -> PathBuf {
         for name in inherited.filter(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
             build.env_remove(name);
         }
-        must(build.args((!cfg!(debug_assertions)).then_some("--release")));
-        let own = std::env::current_exe().unwrap();
-        own.ancestors().skip(1).find(|folder| !folder.ends_with("deps")).unwrap().to_owned()
+        build.args((!cfg!(debug_assertions)).then_some("--release"));
+        // The layout of cargo's folders is its own affair, so ask it where the programs went.
+        for line in must(build.arg("--message-format=json-render-diagnostics")).lines() {
+            let message: serde_json::Value = serde_json::from_str(line).unwrap();
+            if let Some(program) = message["executable"].as_str() {
+                return Path::new(program).parent().unwrap().to_owned();
+            }
+        }
+        panic!("{build:?} named no program");
     });
     folder.join(name)
 }
