@@ -80,7 +80,7 @@ fn without_its_pool_a_quota_keeps_its_own_limit_and_joins_when_the_pool_comes() 
     let mut cluster = Cluster::new().with(member("etl", "late").cpu(4));
     cluster.submit(app("job").executors(9));
     let problem = cluster.report("etl").level.problem.unwrap();
-    assert_eq!(problem.to_string(), "Pool \"late\" does not exist; only this object's own limits apply.");
+    assert_eq!(problem.to_string(), "Pool \"late\" does not exist");
     assert_eq!(cluster.executors(["job"]), [3]);
 
     cluster.put(pool("late").cpu(10));
@@ -116,7 +116,10 @@ fn a_tree_is_cut_where_it_gets_too_deep() {
     cluster = cluster.with(member("in", &deepest)).with(member("out", &too_deep));
     ["in", "out"].into_iter().for_each(|name| cluster.submit(app(name).of(name).executors(5)));
     assert_eq!([&deepest, &too_deep].map(|name| cluster.pool(name).problem), [None, Some(Problem::TooDeep(deepest))]);
-    assert_eq!(cluster.executors(["in", "out"]), [1, 5]);
+    // Cut off with no limit of its own, the pool is not an unlimited one.
+    assert_eq!((cluster.executors(["in", "out"]), cluster.reason("out")), ([1, 1], Reason::UnknownCapacity));
+    cluster.put(pool(&too_deep).under(&MAX_DEPTH.to_string()).cpu(5));
+    assert_eq!(cluster.executors(["in", "out"]), [1, 4]);
 }
 
 #[test]
