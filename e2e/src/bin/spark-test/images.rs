@@ -10,6 +10,9 @@ pub const SPARK: &str = "localhost/spark:test";
 pub const PAUSE: &str = "localhost/pause:test";
 const BUILDER: &str = "localhost/builder:test";
 pub const SPARK_VERSION: &str = "4.3.0";
+/// What Spark needs of the JDK.
+const JAVA_MODULES: &str = "java.se,jdk.charsets,jdk.httpserver,jdk.incubator.vector,jdk.management,jdk.naming.dns,\
+                            jdk.net,jdk.security.auth,jdk.security.jgss,jdk.unsupported,jdk.zipfs";
 const LARGEST_OPERATOR_IMAGE: u64 = 25_000_000;
 
 fn buildah() -> Command {
@@ -76,13 +79,15 @@ fn fixed_images() -> PathBuf {
         let at = |name: &str| work.path().join(name);
         must(
             Command::new("jlink")
-                .args(["--add-modules=ALL-MODULE-PATH", "--no-man-pages", "--no-header-files", "--output"])
+                .args(["--add-modules", JAVA_MODULES, "--no-man-pages", "--no-header-files", "--output"])
                 .arg(at("linked")),
         );
         // Debian's JDK links to files in /etc.
         must(Command::new("cp").arg("-aL").arg(at("linked")).arg(at("java")));
         let mut javac = Command::new("javac");
-        javac.args(["-Xlint:all,-path,-classfile", "-Werror", "-proc:none", "-cp"]).arg(spark.join("jars/*"));
+        javac
+            .args(["--release=25", "-Xlint:all,-path,-classfile", "-Werror", "-proc:none", "-cp"])
+            .arg(spark.join("jars/*"));
         must(javac.arg("-d").arg(at("classes")).arg(sources.join("Sum.java")));
         must(Command::new("jar").arg("cf").arg(at("sum.jar")).arg("-C").arg(at("classes")).arg("."));
         std::fs::write(at("RELEASE"), "").unwrap();
