@@ -54,7 +54,8 @@ fn prepare(folder: &Path) {
     let here = folder.display();
     for words in [
         "link set lo up",
-        "link add cni0 type bridge",
+        // Without an address of its own a bridge borrows a pod's, and cuts the others off when that pod goes.
+        "link add cni0 address 02:00:00:00:00:01 type bridge",
         &format!("addr add {ADDRESS}/24 dev cni0"),
         "link set cni0 up",
         "route add 10.96.0.0/16 dev cni0",
