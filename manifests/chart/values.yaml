@@ -39,6 +39,10 @@ enforcement:
   # Give drivers the settings that make waiting safe, where they set none. docs/enforcing.md lists them.
   sparkDefaults: true
 
+history:
+  # The most that records of runs and daily totals take in etcd. docs/history.md says what happens when it is full.
+  maxMiB: 64
+
 webhook:
   # 0 is 10250, which a private GKE cluster's firewall lets through; with hostNetwork it is 9443.
   port: 0

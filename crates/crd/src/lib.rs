@@ -3,10 +3,13 @@
 //! ```text
 //! SparkQuotaPool ─┬─ SparkQuotaPool ─── SparkQuota
 //!                 └─ SparkQuota                      SparkQuota (in no pool)
+//!
+//! SparkQuotaHistory, in each namespace that runs Spark ─ copied to ─► SparkQuotaArchive
 //! ```
 
 #![allow(clippy::duplicated_attributes, reason = "it takes the printer columns' types for repeats")]
 
+mod history;
 mod pool;
 mod quota;
 mod status;
@@ -17,6 +20,7 @@ use std::collections::BTreeMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+pub use history::*;
 pub use pool::*;
 pub use quota::*;
 pub use status::*;

@@ -231,6 +231,9 @@ pub struct PassedOver {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Metering {
+    /// Since when a quota of this name has been metered. A period that began earlier is counted from here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Time>,
     /// The moment up to which the hours are counted.
     pub as_of: MicroTime,
     /// When this period began.
@@ -244,7 +247,7 @@ pub struct Metering {
     /// Resource-hours in the period before this one.
     #[serde(default, skip_serializing_if = "Figures::is_empty")]
     pub previous: Figures,
-    /// Resource-hours since the quota was created.
+    /// Resource-hours in all periods.
     #[serde(default, skip_serializing_if = "Figures::is_empty")]
     pub total: Figures,
 }

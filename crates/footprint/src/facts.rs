@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 
 use crate::launcher::{self, AppName, submit::SettingsSource};
 use crate::pod::{Entry, Pod, text};
-use crate::{BadValue, Labels, Resources, excerpt, marks};
+use crate::{BadValue, Fate, Labels, Resources, excerpt, marks};
 
 /// An object's UID, which the API server always makes as a UUID.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -98,6 +98,7 @@ pub struct Shape {
     pub stamp: Option<Stamp>,
     pub owner: Option<Box<Owner>>,
     pub settings: Option<Box<SettingsSource>>,
+    pub fate: Fate,
 }
 
 impl Shape {
@@ -182,6 +183,7 @@ impl PodFacts {
                     Box::new(Owner { name: object_name(text(&owner.name)), uid })
                 }),
                 settings: (role == Role::Driver).then(|| SettingsSource::of(&pod.spec).map(Box::new)).flatten(),
+                fate: Fate::of(pod, role),
             },
         })
     }

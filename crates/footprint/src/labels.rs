@@ -8,6 +8,10 @@ impl Labels {
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0.split(',').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
     }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.split(',').filter_map(|pair| pair.split_once('='))
+    }
 }
 
 impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {

@@ -11,6 +11,7 @@
 
 mod error;
 mod facts;
+mod fate;
 mod labels;
 pub mod launcher;
 pub mod marks;
@@ -21,6 +22,7 @@ pub mod spark;
 
 pub use error::{BadValue, excerpt};
 pub use facts::{Owner, Phase, PodFacts, Role, Shape, Stamp, Uid, min_executors};
+pub use fate::{Exit, Fate};
 pub use labels::{Labels, Operator, Requirement, Selector};
 pub use resources::{Amount, Limits, Resource, Resources};
 pub use spark::{ExecutorCount, Footprint};

@@ -5,6 +5,8 @@ use std::fmt;
 use std::ops::{Add, AddAssign, Sub, SubAssign};
 use std::sync::Arc;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
 use crate::pod::MAX_RESOURCES;
 use crate::quantity;
 
@@ -64,6 +66,11 @@ impl Resource {
     /// Such as `nvidia.com/gpu`.
     pub fn is_device(&self) -> bool {
         self.name().contains('/')
+    }
+
+    /// A device that is shown and metered however many others a tenant names.
+    pub fn is_accelerator(&self) -> bool {
+        matches!(self.name(), "nvidia.com/gpu" | "amd.com/gpu" | "google.com/tpu" | "aws.amazon.com/neuron")
     }
 
     /// How many of our integer units make one core, byte or piece.
@@ -176,7 +183,12 @@ impl Resources {
 
     pub fn times(&self, count: impl Into<Amount>) -> Self {
         let count = count.into();
-        self.merged(&Self::ZERO, |amount, _| amount.saturating_mul(count))
+        self.map(|amount| amount.saturating_mul(count))
+    }
+
+    /// Each amount on its own.
+    pub fn map(&self, change: impl Fn(Amount) -> Amount) -> Self {
+        self.merged(&Self::ZERO, |amount, _| change(amount))
     }
 
     /// `cpu=3,memory=4Gi,pods=3`: the form stamped on pods.
@@ -208,6 +220,20 @@ impl FromIterator<(Resource, Amount)> for Resources {
         }
         all.set_other(other.into_iter().collect());
         all
+    }
+}
+
+/// As a map of names to integers.
+impl Serialize for Resources {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter().map(|(resource, amount)| (resource.name(), amount)))
+    }
+}
+
+impl<'de> Deserialize<'de> for Resources {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let amounts = BTreeMap::<String, Amount>::deserialize(deserializer)?;
+        Ok(amounts.into_iter().map(|(name, amount)| (Resource::named(&name), amount)).collect())
     }
 }
 

@@ -2,24 +2,29 @@
 //!
 //! ```text
 //! top, explain, estimate   the operator's own ledger, fed from the cluster with the caller's rights
-//! tree, report, doctor     what the operator has stored in statuses
+//! tree, doctor             what the operator has stored in statuses
+//! history, report          what it has stored as history
 //! simulate                 the same ledger, on files and a virtual clock
 //! ```
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod cluster;
+mod dates;
 mod doctor;
 mod estimate;
 mod explain;
+mod history;
 mod manifests;
 mod neighbours;
 mod output;
+mod prices;
 mod quota_file;
 mod release;
 mod report;
 mod simulate;
 mod spelling;
+mod stored;
 mod top;
 mod tree;
 
@@ -43,7 +48,7 @@ struct Arguments {
     command: Command,
     #[command(flatten)]
     access: Access,
-    /// csv is for report alone
+    /// csv is for history and report, html for report
     #[arg(short, long, global = true, default_value = "table")]
     output: Format,
 }
@@ -61,8 +66,10 @@ enum Command {
     },
     /// Pools and quotas, with usage, guarantees and shares
     Tree,
-    /// Resource-hours in this period and the last
-    Report,
+    /// The runs: who submitted each, how long it waited, and what it took. Dates are in UTC
+    History(history::Arguments),
+    /// Who spent what, in this period and the last or between two dates. Dates are in each quota's time zone
+    Report(report::Arguments),
     /// How long the jobs in a file would wait under some quotas. Needs no cluster
     Simulate(simulate::Arguments),
     /// Check the installation, and say how to mend it
@@ -82,7 +89,8 @@ async fn run(Arguments { command, access, output }: Arguments) -> Result<Fine> {
         Command::Estimate(arguments) => return estimate::run(&access, output, &arguments).await,
         Command::Explain { app } => explain::run(&access, output, &app).await?,
         Command::Tree => tree::run(&access, output).await?,
-        Command::Report => report::run(&access, output).await?,
+        Command::History(arguments) => history::run(&access, output, &arguments).await?,
+        Command::Report(arguments) => report::run(&access, output, &arguments).await?,
         Command::Simulate(arguments) => return simulate::run(&access, output, &arguments),
         Command::Doctor => return doctor::run(&access, output).await,
         Command::Release(arguments) => release::run(&access, output, &arguments).await?,
@@ -99,8 +107,11 @@ async fn run(Arguments { command, access, output }: Arguments) -> Result<Fine> {
 async fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let refuse = |why| Arguments::command().error(clap::error::ErrorKind::ArgumentConflict, why).exit();
-    if arguments.output == Format::Csv && !matches!(arguments.command, Command::Report) {
-        refuse("-o csv is for report alone");
+    match (arguments.output, &arguments.command) {
+        (Format::Csv, Command::History(_)) | (_, Command::Report(_)) => {}
+        (Format::Csv, _) => refuse("-o csv is for history and report"),
+        (Format::Html, _) => refuse("-o html is for report"),
+        _ => {}
     }
     if arguments.access.all_namespaces && matches!(arguments.command, Command::Explain { .. }) {
         refuse("explain looks in one namespace; name it with -n");

@@ -1,4 +1,4 @@
-//! Tables, JSON and YAML. Names come from tenants, so nothing reaches a terminal unescaped.
+//! Tables, CSV, JSON and YAML. Names come from tenants, so nothing reaches a terminal unescaped.
 
 use std::io::Write;
 
@@ -15,6 +15,12 @@ pub enum Format {
     Json,
     Yaml,
     Csv,
+    Html,
+}
+
+#[derive(Serialize)]
+pub struct Items<T> {
+    pub items: Vec<T>,
 }
 
 impl Format {
@@ -24,7 +30,7 @@ impl Format {
             // JSON leaves the C1 control codes as they are, and some terminals obey them.
             Self::Json => escaped(&serde_json::to_string_pretty(data)?, |c| c > '~' && is_unsafe(c)) + "\n",
             Self::Yaml => serde_saphyr::to_string(data)?,
-            Self::Table | Self::Csv => for_people()?,
+            Self::Table | Self::Csv | Self::Html => for_people()?,
         })
     }
 }
@@ -62,6 +68,34 @@ pub fn table(header: &str, rows: impl IntoIterator<Item = Vec<String>>) -> Resul
     }
     let text = String::from_utf8(columns.into_inner()?)?;
     Ok(text.lines().flat_map(|line| [line.trim_end(), "\n"]).collect())
+}
+
+pub fn csv<'a>(header: impl IntoIterator<Item = &'a str>, rows: impl Iterator<Item = Vec<String>>) -> Result<String> {
+    // A spreadsheet runs a cell that starts with one of these.
+    let inert = |cell: &str| {
+        let quote = if cell.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+        format!("{quote}{}", printable(cell))
+    };
+    let mut csv = csv::Writer::from_writer(Vec::new());
+    csv.write_record(header.into_iter().map(inert))?;
+    for row in rows {
+        csv.write_record(row.iter().map(|cell| inert(cell)))?;
+    }
+    Ok(String::from_utf8(csv.into_inner()?)?)
+}
+
+/// Hours or money, with enough decimals to tell a little from nothing.
+pub fn number(value: f64) -> String {
+    match value {
+        0.0 => "0".to_owned(),
+        ..0.1 => format!("{value:.4}"),
+        ..1000.0 => format!("{value:.2}"),
+        _ => format!("{value:.0}"),
+    }
+}
+
+pub fn percent(value: Option<f64>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| format!("{value:.0}%"))
 }
 
 /// `3`, or `3/8` where there is a limit.

@@ -9,15 +9,18 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 use sparkquota_footprint::{Limits, Resource, Resources};
-use sparkquota_ledger::{AppReport, QuotaKey};
-use sparkquota_reconciler::View;
+use sparkquota_ledger::{AppReport, CpuSample, CpuUse, QuotaKey};
 use sparkquota_reconciler::amounts::{figures, shown};
+use sparkquota_reconciler::{View, cpu_use};
 
-use crate::cluster::Access;
-use crate::output::{self, Format, amount, note, table};
+use crate::cluster::{Access, Cluster};
+use crate::output::{self, Format, amount, note, percent, table};
 
 const BAR: usize = 10;
 const REDRAW_AFTER: Duration = Duration::from_secs(1);
+/// metrics-server takes a sample every 15 s at most. One that is slow to answer must not hold up the rest.
+const SAMPLE_AFTER: Duration = Duration::from_secs(15);
+const SAMPLE_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
 pub struct Arguments {
@@ -48,6 +51,7 @@ struct Row {
     used: Resources,
     reserved: Resources,
     waiting: Resources,
+    cpu: CpuUse,
     /// Of the quotas that it is charged to, where all of them limit a resource.
     hard: Limits,
 }
@@ -73,6 +77,9 @@ impl Row {
             "apps": {"running": self.running, "waiting": self.waiting_apps},
             "used": all(&self.used), "reserved": all(&self.reserved), "waiting": all(&self.waiting), "hard": figures(self.hard.iter()),
         });
+        if let Some(percent) = self.cpu.percent() {
+            data["cpuUsedPercent"] = ((percent * 10.0).round() / 10.0).into();
+        }
         self.names.iter().for_each(|(field, name)| data[field] = name.as_str().into());
         data
     }
@@ -88,19 +95,24 @@ impl Row {
     }
 }
 
-fn rows(view: &View, by: By) -> Vec<Row> {
+fn rows(view: &View, by: By, sample: Option<&CpuSample>) -> Vec<Row> {
     let mut rows: BTreeMap<_, Row> = BTreeMap::new();
     let user = |app: &AppReport| ("user", app.user.as_deref().unwrap_or("<unknown>").to_owned());
-    for app in view.ledger().apps() {
+    let ledger = view.ledger();
+    for app in ledger.apps() {
         let namespace = ("namespace", app.namespace.to_string());
         let names = match by {
             By::Namespace => vec![namespace],
             By::App => vec![namespace, ("app", app.title.clone())],
             By::User => vec![user(&app)],
         };
-        rows.entry((names, (by == By::App).then(|| app.name.clone()))).or_default().add(&app);
+        let row = rows.entry((names, (by == By::App).then(|| app.name.clone()))).or_default();
+        row.add(&app);
+        if let Some(sample) = sample {
+            row.cpu.add(ledger.cpu_use(&app.namespace, &app.name, sample));
+        }
     }
-    for key in view.quotas.keys().filter(|key| by == By::Namespace && !view.ledger().is_never_chosen(key)) {
+    for key in view.quotas.keys().filter(|key| by == By::Namespace && !ledger.is_never_chosen(key)) {
         rows.entry((vec![("namespace", key.namespace.to_string())], None))
             .or_default()
             .quotas
@@ -131,7 +143,8 @@ fn for_people(rows: &[Row], by: By, all_namespaces: bool) -> Result<String> {
         .filter(|resource| matches!(resource, Resource::Other(_)) && resource.is_compute());
     let resources: Vec<_> = [&Resource::Cpu, &Resource::Memory].into_iter().chain(devices.take(3)).collect();
     header.extend(resources.iter().map(|resource| format!("\t{}", resource.name().to_uppercase())));
-    header += "\tPODS\tUSE";
+    let is_sampled = rows.iter().any(|row| row.cpu.percent().is_some());
+    header += if is_sampled { "\tPODS\tCPU-USED\tUSE" } else { "\tPODS\tUSE" };
     table(
         &header,
         rows.iter().map(|row| {
@@ -145,23 +158,32 @@ fn for_people(rows: &[Row], by: By, all_namespaces: bool) -> Result<String> {
             }
             let limit = |resource| row.hard.get(resource).filter(|_| by == By::Namespace);
             cells.extend(resources.iter().map(|resource| amount(resource, &row.committed(), limit(resource))));
-            cells.extend([row.used.pods.to_string(), row.bar(all.cpu)]);
+            cells.push(row.used.pods.to_string());
+            cells.extend(is_sampled.then(|| percent(row.cpu.percent())));
+            cells.push(row.bar(all.cpu));
             cells
         }),
     )
 }
 
+/// `None` where the cluster has no metrics, or the caller may not read them.
+async fn sample_cpu(cluster: &Cluster) -> Option<CpuSample> {
+    let sample = cpu_use::sample(&cluster.client, cluster.namespace.as_deref());
+    tokio::time::timeout(SAMPLE_PATIENCE, sample).await.ok()?.ok()
+}
+
 pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Result<()> {
     let cluster = access.connect().await?;
     let by = arguments.by.unwrap_or(if access.all_namespaces { By::Namespace } else { By::App });
-    let (mut observer, mut shown) = (cluster.observe().await?, None);
+    let (observer, mut sample) = tokio::join!(cluster.observe(), sample_cpu(&cluster));
+    let (mut observer, mut shown, mut sampled) = (observer?, None, tokio::time::Instant::now());
     for app in observer.view.ledger().apps() {
         app.unsizable.iter().for_each(|bad| {
             note(&format!("warning: {}/{} cannot be sized; its pods still count. {bad}", app.namespace, app.title))
         });
     }
     loop {
-        let rows = rows(&observer.view, by);
+        let rows = rows(&observer.view, by, sample.as_ref());
         let data = json!({"items": rows.iter().map(Row::data).collect::<Vec<_>>()});
         if shown.as_ref() != Some(&data) {
             match (arguments.watch, format) {
@@ -179,6 +201,9 @@ pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Resu
         }
         if !arguments.watch {
             return Ok(());
+        }
+        if sampled.elapsed() > SAMPLE_AFTER {
+            (sample, sampled) = (sample_cpu(&cluster).await, tokio::time::Instant::now());
         }
         let redraw = tokio::time::Instant::now() + REDRAW_AFTER;
         while tokio::time::Instant::now() < redraw || !observer.view.relisting.is_empty() {

@@ -29,16 +29,17 @@ use sparkquota_footprint::Uid;
 use sparkquota_footprint::launcher::{AppName, Declared};
 
 pub use model::{
-    Abandoned, Answer, Budget, Calendar, Change, Claim, Effect, Eviction, Ground, Lack, Lookup, MAX_CLAIMS, Millis,
-    Notice, Ordering, Outcome, PassedOver, PerUser, Period, PodRef, PodSet, Policy, PoolRules, Preemption,
-    PreemptionRules, Question, QueueState, QuotaKey, QuotaRules, Reason, Release, RunKey, RunRef, Sharing, Starvation,
+    Abandoned, Answer, AppHandle, AppSighting, Budget, Calendar, Change, Claim, CpuSample, CpuUse, DeclaredSighting,
+    DriverState, Effect, Eviction, Ground, JobSize, Lack, Lookup, MAX_CLAIMS, Millis, Notice, Ordering, Outcome,
+    PassedOver, PerUser, Period, PodRef, PodSet, Policy, PoolRules, Preemption, PreemptionRules, Question, QueueState,
+    QuotaKey, QuotaRules, Reason, Release, RunEvent, RunKey, RunRef, RunSighting, Sharing, Sighting, Starvation,
     Subject, Totals, UserOverride, WEIGHT_ONE,
 };
 use model::{PodKey, earliest};
 pub use report::{AppReport, LevelReport, Outlook, QuotaReport, Resize, Wait};
 use scheduler::Scheduler;
 use usage::Usage;
-pub use usage::{HOUR, MAX_DEPTH, Meter, Problem, Span};
+pub use usage::{HOUR, MAX_DEPTH, Meter, Problem, Span, metered_part};
 
 /// The most lookups handed out in one call.
 const LOOKUPS_PER_CALL: usize = 500;
@@ -103,6 +104,55 @@ impl Ledger {
             usage.resume_meter(id, meter);
             usage.set_queue_state(id, queue);
         }
+    }
+
+    /// Gives history a first sighting of each application, and from then on keeps one of each change.
+    pub fn start_sightings(&mut self, each: impl FnMut(AppSighting)) {
+        self.settled().start_sightings(each);
+    }
+
+    pub fn stop_sightings(&mut self) {
+        self.usage.stop_sightings();
+    }
+
+    pub fn take_sightings(&mut self) -> Vec<Sighting> {
+        self.settled().take_sightings()
+    }
+
+    /// It becomes a sighting for each run.
+    pub fn add_cpu_sample(&mut self, sample: &CpuSample) {
+        self.settled().tell_cpu_use(sample);
+    }
+
+    pub fn cpu_use(&self, namespace: &str, name: &AppName, sample: &CpuSample) -> CpuUse {
+        let mut cpu = CpuUse::default();
+        if let Some(id) = self.usage.workloads().find(namespace, name) {
+            self.usage.workloads()[id].runs().iter().for_each(|run| cpu.add(self.usage.cpu_use(id, run, sample)));
+        }
+        cpu
+    }
+
+    /// Each quota of a namespace, with its meter as it reads now.
+    pub fn meters_in(&self, namespace: &str) -> impl Iterator<Item = (&QuotaKey, Arc<QuotaRules>, Meter)> {
+        let quotas = self.usage.quotas();
+        quotas.in_namespace(namespace).map(|id| (quotas[id].key(), quotas[id].shared_rules(), self.usage.meter(id)))
+    }
+
+    pub fn set_meter(&mut self, key: &QuotaKey, meter: Meter) {
+        let usage = self.settled();
+        if let Some(id) = usage.quotas().find(key) {
+            usage.set_meter(id, meter);
+        }
+    }
+
+    /// Whether a release could depend on the quota's meter.
+    pub fn waits_on_budget(&self, key: &QuotaKey) -> bool {
+        let quota = self.usage.quotas().find(key).map(|id| &self.usage.quotas()[id]);
+        quota.is_some_and(|quota| quota.line().is_some() && !quota.rules().budget.allowance.is_empty())
+    }
+
+    pub fn now(&self) -> Millis {
+        self.usage.now()
     }
 
     /// Why this application has a pod held.

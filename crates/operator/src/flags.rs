@@ -37,6 +37,14 @@ pub struct Flags {
     #[arg(long, env = "SPARKQUOTA_GRACE_SECONDS", default_value_t = GRACE_SECONDS)]
     pub grace_seconds: u32,
 
+    /// The most that history takes in etcd, in MiB
+    #[arg(long, env = "SPARKQUOTA_HISTORY_MIB", default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..=2048))]
+    pub history_mib: u16,
+
+    /// The history of a busy namespace costs one write in this time
+    #[arg(long, env = "SPARKQUOTA_HISTORY_SECONDS", default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..=60))]
+    pub history_seconds: u32,
+
     /// Never change a pod or a namespace
     #[arg(long, env = "SPARKQUOTA_REPORT_ONLY", value_parser = BoolishValueParser::new())]
     pub report_only: bool,

@@ -5,6 +5,7 @@
 //! second thread:   /metrics, /healthz, /readyz
 //! third thread:    the admission webhook; what reads the ledger runs beside it
 //! fourth thread:   the lease
+//! fifth thread:    history
 //! ```
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
@@ -22,7 +23,7 @@ use anyhow::{Context, Result, anyhow};
 use clap::Parser;
 use kube::{Client, Config};
 use sparkquota_reconciler::api::{self, Failure};
-use sparkquota_reconciler::{Engine, Health, Pace, Settings, lease};
+use sparkquota_reconciler::{Engine, Health, HistorySettings, Pace, Settings, lease};
 use tokio::runtime::{Builder, Handle};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -61,6 +62,11 @@ async fn run(flags: Flags, pace: Pace) -> Result<()> {
         grace_seconds: flags.grace_seconds,
         report_only: flags.report_only,
         pace,
+        history: HistorySettings {
+            cap: usize::from(flags.history_mib) << 20,
+            seconds: flags.history_seconds,
+            runtime: own_thread()?.clone(),
+        },
     };
     tracing::info!(version = env!("CARGO_PKG_VERSION"), identity = settings.identity, namespace, "starting");
     let engine = Engine::new(&config, settings, Health::new()?)?;
@@ -100,7 +106,7 @@ async fn run(flags: Flags, pace: Pace) -> Result<()> {
     }
 }
 
-/// A runtime for one server, so that neither a scrape nor a relist delays an admission. Two workers of one runtime would
+/// A runtime for one job, so that neither a scrape nor a relist delays an admission. Two workers of one runtime would
 /// not do: while one is busy, the other may sleep on with nobody polling the sockets.
 fn own_thread() -> Result<&'static Handle> {
     let runtime = Builder::new_multi_thread().worker_threads(1).max_blocking_threads(2).enable_all().build()?;

@@ -89,10 +89,23 @@ fn doubt(resource: &Resource, text: &str, scale: Amount) -> Option<String> {
         .then(|| "has a unit of memory; write cores, as in 8 or 500m".to_owned())
 }
 
-/// The resources to show: cpu, memory, pods and the limited ones always, others while there is some of them.
+/// The resources to show: cpu, memory, pods and the limited ones always, others while there is some of them. A tenant can
+/// name any number of devices, so of those only the first few are shown, and accelerators.
 pub fn shown<'a>(amounts: &'a Resources, limited: &'a Limits) -> BTreeMap<&'a Resource, Amount> {
+    let mut shown = all_shown(const { &Resources::ZERO }, limited);
+    shown.iter_mut().for_each(|(resource, amount)| *amount = amounts.get(resource));
+    for (place, (resource, amount)) in amounts.iter().enumerate() {
+        if place < MAX_RESOURCES || resource.is_accelerator() {
+            shown.insert(resource, amount);
+        }
+    }
+    shown
+}
+
+/// For a meter, which bounds its own resources.
+pub fn all_shown<'a>(amounts: &'a Resources, limited: &'a Limits) -> BTreeMap<&'a Resource, Amount> {
     static BASIC: [Resource; 3] = Resource::BASIC;
-    let present = amounts.iter().take(MAX_RESOURCES).chain(limited.iter()).map(|(resource, _)| resource);
+    let present = amounts.iter().chain(limited.iter()).map(|(resource, _)| resource);
     BASIC.iter().chain(present).map(|resource| (resource, amounts.get(resource))).collect()
 }
 

@@ -6,14 +6,16 @@ use std::time::{Duration, Instant};
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
 use http::{Method, Request, Response};
 use kube::Client;
+use kube::api::ListMeta;
 use kube::client::Body;
 pub use prost::bytes::Bytes;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// Asks for the object's metadata alone, which saves the API server from encoding the rest.
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub const JSON_PATCH: &str = "application/json-patch+json";
@@ -161,10 +163,53 @@ pub async fn store<T: DeserializeOwned>(
     exchange(client, request, object.to_string().into_bytes()).await
 }
 
-/// A PUT whose answer is not wanted, beyond its version.
-pub async fn replace(client: &Client, path: &str, object: &impl Serialize) -> Result<Written, Failure> {
-    let request = Request::put(path).header(CONTENT_TYPE, "application/json").header(ACCEPT, METADATA_ONLY);
+/// A POST or a PUT whose answer is not wanted, beyond its version.
+pub async fn write(client: &Client, method: Method, path: &str, object: &impl Serialize) -> Result<Written, Failure> {
+    let request = Request::builder().method(method).uri(path);
+    let request = request.header(CONTENT_TYPE, "application/json").header(ACCEPT, METADATA_ONLY);
     exchange(client, request, serde_json::to_vec(object).map_err(|error| Failure::caused_by(&error))?).await
+}
+
+/// It is no failure if the object is gone already.
+pub async fn delete(client: &Client, path: &str) -> Result<(), Failure> {
+    match exchange::<IgnoredAny>(client, Request::delete(path), Vec::new()).await {
+        Err(failure) if !failure.is(404) => Err(failure),
+        _ => Ok(()),
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Listing {
+    Whole { per_page: usize },
+    Metadata,
+}
+
+/// Hands over the objects page by page. `path` must end in a query.
+pub async fn list<T: DeserializeOwned>(
+    client: &Client,
+    path: &str,
+    listing: Listing,
+    mut each: impl FnMut(T),
+) -> Result<(), Failure> {
+    #[derive(Deserialize)]
+    struct Page<T> {
+        metadata: ListMeta,
+        items: Option<Vec<T>>,
+    }
+    let (limit, accept) = match listing {
+        Listing::Whole { per_page } => (per_page, "application/json"),
+        Listing::Metadata => (500, METADATA_LIST),
+    };
+    let mut next = String::new();
+    loop {
+        let request = Request::get(format!("{path}&limit={limit}&continue={next}")).header(ACCEPT, accept);
+        let page: Page<T> = exchange(client, request, Vec::new()).await?;
+        page.items.into_iter().flatten().for_each(&mut each);
+        next = page.metadata.continue_.unwrap_or_default();
+        if next.is_empty() {
+            return Ok(());
+        }
+    }
 }
 
 /// Whether text from a tenant's object can be a name in a URL.

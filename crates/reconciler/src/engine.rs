@@ -10,6 +10,7 @@ use sparkquota_ledger::{Ledger, Millis};
 use tokio::time::{Instant, sleep_until};
 
 use crate::enforcement::Enforcer;
+use crate::history::{Historian, HistorySettings};
 use crate::lease::Election;
 use crate::outages::Outages;
 use crate::series::Board;
@@ -22,6 +23,8 @@ use crate::{Health, Observer, Pace, Source};
 const TICK: Millis = 250;
 /// The ledger is locked for milliseconds at a time. Past this, the webhook answers without it.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+/// How long a leader that is told to stop goes on, to store its hours. Releases go on meanwhile.
+const LONGEST_ENDING: Duration = Duration::from_secs(8);
 
 pub struct Settings {
     /// Where the lease is.
@@ -33,6 +36,7 @@ pub struct Settings {
     /// Never change a pod or a namespace.
     pub report_only: bool,
     pub pace: Pace,
+    pub history: HistorySettings,
 }
 
 /// What the HTTP servers read from the engine.
@@ -70,6 +74,7 @@ pub struct Engine {
     observer: Observer,
     publisher: Publisher,
     enforcer: Enforcer,
+    historian: Historian,
     writer: Writer,
     lookups: Lookups,
     /// While we lead.
@@ -77,6 +82,8 @@ pub struct Engine {
     /// The list of pods that shows all that earlier leaders wrote.
     barrier: Option<u64>,
     outages: Outages,
+    /// When it was told to stop.
+    ending_since: Option<Millis>,
 }
 
 impl Engine {
@@ -103,6 +110,7 @@ impl Engine {
         let enforcer = Enforcer::new(settings.report_only);
         Ok(Self {
             shared,
+            historian: Historian::new(&settings.history),
             settings,
             config,
             lookups: Lookups::new(client.clone()),
@@ -114,6 +122,7 @@ impl Engine {
             pen: None,
             barrier: None,
             outages: Outages::default(),
+            ending_since: None,
         })
     }
 
@@ -123,16 +132,27 @@ impl Engine {
         let mut election = Election::start(self.config.clone(), namespace, identity.clone(), *lease)
             .map_err(|error| format!("cannot start the leader election: {error}"))?;
         let outcome = tokio::select! {
-            problem = self.work(&mut election) => Err(problem),
+            outcome = self.work(&mut election) => outcome,
             () = shutdown => Ok(()),
         };
+        if outcome.is_ok() && self.pen.is_some() {
+            self.observer.absorb();
+            let now = self.observer.view.now;
+            self.historian.end_term(now);
+            self.publisher.end_term(now);
+            self.ending_since = Some(now);
+            if tokio::time::timeout(LONGEST_ENDING, self.work(&mut election)).await.is_err() {
+                tracing::warn!("stopping before all history is stored; a standby stores the rest");
+            }
+        }
         // Our writes end before the lease is freed.
         drop(self);
         election.resign().await;
         outcome
     }
 
-    async fn work(&mut self, election: &mut Election) -> String {
+    /// Returns on a problem of set-up, or once it was told to stop and has stored all.
+    async fn work(&mut self, election: &mut Election) -> Result<(), String> {
         let mut leadership = election.leadership.clone();
         let mut wake = std::pin::pin!(sleep_until(Instant::now()));
         loop {
@@ -142,23 +162,26 @@ impl Engine {
                 done = self.lookups.finished() => self.finish_job(done),
                 Some(Ok(outcome)) = self.publisher.writes.join_next() => self.finish_status(outcome),
                 Some(Ok(finding)) = self.enforcer.tasks.join_next() => self.enforcer.finish(finding, &mut self.observer.view),
+                Some(done) = self.historian.finished() => self.historian.finish(done, &self.observer.view),
                 Ok(()) = leadership.0.changed() => {}
                 () = &mut wake => {}
                 failure = election.refusal() => {
                     let namespace = &self.settings.namespace;
-                    return format!(
+                    return Err(format!(
                         "cannot take part in leader election ({failure}): create the namespace {namespace:?} and \
                          allow leases in it, or name another with --namespace"
-                    );
+                    ));
                 }
             }
             self.observer.absorb();
             self.settings.pace.count(self.observer.view.churn, self.observer.view.now);
-            if let Err(problem) = self.outages.report(&mut self.observer, &self.shared.health, self.shared.is_loaded())
-            {
-                return problem;
-            }
+            self.outages.report(&mut self.observer, &self.shared.health, self.shared.is_loaded())?;
             let due = self.step(election);
+            if let Some(since) = self.ending_since
+                && (self.pen.is_none() || (self.historian.is_idle(since + 1) && self.publisher.is_idle(since)))
+            {
+                return Ok(());
+            }
             let pause = due.map_or(TICK, |due| (due - self.observer.view.now).clamp(0, TICK));
             let next = Instant::now() + Duration::from_millis(pause.unsigned_abs());
             if wake.is_elapsed() || next < wake.deadline() {
@@ -192,16 +215,16 @@ impl Engine {
         let leadership = &election.leadership;
         self.shared.heartbeat.store(self.shared.started.elapsed().as_secs(), Ordering::Relaxed);
         // A leader that cannot see makes way for one that can, and neither releases nor bills meanwhile.
-        let blind = self.observer.view.is_blind_for(self.settings.lease * 2);
+        let blind_since = self.observer.view.blind_since(self.settings.lease * 2);
+        let blind = blind_since.is_some();
         let fit = !blind && (self.shared.is_loaded() || self.observer.view.is_whole());
         election.report_fitness(fit);
         if self.pen.take_if(|pen| blind || !pen.is_valid()).is_some() {
             self.stand_down();
         }
         let view = &mut self.observer.view;
-        for key in self.publisher.observe(view, self.pen.is_some()) {
-            self.shared.health.forget_quota(&key);
-        }
+        self.publisher.observe(view, self.pen.is_some());
+        self.historian.follow(view, blind_since);
         if blind || !view.is_whole() {
             return None;
         }
@@ -211,10 +234,14 @@ impl Engine {
         if let Some(term) = leadership.term().filter(|_| self.pen.is_none()) {
             tracing::info!(term = term.number, "leading");
             self.shared.health.leader.set(1);
-            let (client, health, identity) =
-                (self.client.clone(), self.shared.health.clone(), self.settings.identity.as_str().into());
-            self.pen =
-                Some(Pen { client, health, identity, leadership: leadership.clone(), term: (term.lease, term.number) });
+            self.pen = Some(Pen {
+                client: self.client.clone(),
+                health: self.shared.health.clone(),
+                board: self.shared.board.clone(),
+                identity: self.settings.identity.as_str().into(),
+                leadership: leadership.clone(),
+                term: (term.lease, term.number),
+            });
         }
         self.publisher.inherit(view);
         if !self.settings.report_only {
@@ -230,19 +257,21 @@ impl Engine {
             self.observer.follow(Source::ResourceQuotas);
         }
         let view = &self.observer.view;
-        let mut decision_due = None;
-        if !self.settings.report_only && self.barrier.is_none_or(|ticket| view.ticket >= ticket) {
+        let mut due = self.historian.run(view, pen);
+        let is_informed =
+            self.barrier.is_none_or(|ticket| view.ticket >= ticket) && !self.historian.holds_releases(view);
+        if !self.settings.report_only && is_informed {
             let effects = view.ledger().act();
             effects.into_iter().for_each(|effect| self.writer.submit(effect, view, pen));
-            decision_due = view.ledger().next_deadline();
+            due = view.ledger().next_deadline().into_iter().chain(due).min();
         }
         self.writer.dispatch(pen);
         self.enforcer.run(view, remarked, pen);
         if !self.enforcer.is_informed(view) {
-            return decision_due;
+            return due;
         }
-        self.publisher.publish(view, &self.enforcer, pen);
-        self.publisher.next_due().into_iter().chain(decision_due).min()
+        self.publisher.publish(view, &self.enforcer, &self.historian, pen);
+        self.publisher.next_due().into_iter().chain(due).min()
     }
 
     fn stand_down(&mut self) {
@@ -250,6 +279,7 @@ impl Engine {
         self.shared.health.leader.set(0);
         (self.writer, self.barrier) = (Writer::default(), None);
         self.enforcer.stand_down();
+        self.historian.stand_down(&self.shared.health);
         self.publisher.stand_down(self.observer.view.now);
         self.observer.view.ledger().stand_down();
     }

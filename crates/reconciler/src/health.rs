@@ -4,12 +4,9 @@ use prometheus::core::Collector;
 use prometheus::{
     GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
 };
-use sparkquota_footprint::launcher::gateway::GATEWAYS;
-use sparkquota_ledger::{Abandoned, QuotaKey};
 
 use crate::api::Failure;
-
-const UNKNOWN_GATEWAY: &str = "unknown";
+use crate::series::WAIT_BUCKETS;
 
 #[derive(Clone)]
 pub struct Health {
@@ -20,8 +17,8 @@ pub struct Health {
     pub(crate) write_errors: IntCounterVec,
     pub(crate) status_lag: Histogram,
     pub(crate) wait: HistogramVec,
-    pub(crate) preemptions: IntCounterVec,
-    abandoned: IntCounterVec,
+    history_bytes: IntGauge,
+    history_failing: IntGauge,
     pub(crate) unreadable: IntCounter,
     pub(crate) dropped_events: IntCounter,
     pub webhook: Histogram,
@@ -57,20 +54,17 @@ impl Health {
                 buckets(
                     "sparkquota_wait_seconds",
                     "From a pod's creation to its release. Creation times are whole seconds.",
-                    &[2.0, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0, 14400.0],
+                    &WAIT_BUCKETS.map(f64::from),
                 ),
                 &["role"],
             )?,
-            preemptions: IntCounterVec::new(
-                Opts::new("sparkquota_preemptions_total", "Executors evicted from a quota."),
-                &["namespace", "quota"],
+            history_bytes: IntGauge::new(
+                "sparkquota_history_bytes",
+                "The size of all stored history; 0 on a standby.",
             )?,
-            abandoned: IntCounterVec::new(
-                Opts::new(
-                    "sparkquota_abandoned_drivers_total",
-                    "Drivers deleted while they were held, by the tool that submitted them, or unknown.",
-                ),
-                &["namespace", "quota", "gateway"],
+            history_failing: IntGauge::new(
+                "sparkquota_history_failing_namespaces",
+                "Namespaces whose history cannot be stored, or has a damaged object. The log names them.",
             )?,
             unreadable: IntCounter::new(
                 "sparkquota_unreadable_pods_total",
@@ -88,9 +82,12 @@ impl Health {
         };
         health.collectors().into_iter().try_for_each(|collector| health.registry.register(collector))?;
         // Counters that exist from the start let `increase` see the first error.
-        for kind in ["status", "release", "eviction", "event", "namespace"] {
+        for kind in ["status", "release", "eviction", "event", "namespace", "history"] {
             health.writes.with_label_values(&[kind]);
             health.write_errors.with_label_values(&[kind]);
+        }
+        for role in ["driver", "executor"] {
+            health.wait.with_label_values(&[role]);
         }
         Ok(health)
     }
@@ -104,24 +101,17 @@ impl Health {
             Box::new(own.write_errors),
             Box::new(own.status_lag),
             Box::new(own.wait),
-            Box::new(own.preemptions),
-            Box::new(own.abandoned),
+            Box::new(own.history_bytes),
+            Box::new(own.history_failing),
             Box::new(own.unreadable),
             Box::new(own.dropped_events),
             Box::new(own.webhook),
         ]
     }
 
-    pub(crate) fn count_abandoned(&self, driver: &Abandoned) {
-        let gateway = driver.gateway.map_or(UNKNOWN_GATEWAY, |gateway| gateway.name);
-        self.abandoned.with_label_values(&[&driver.quota.namespace, &driver.quota.name, gateway]).inc();
-    }
-
-    pub(crate) fn forget_quota(&self, key: &QuotaKey) {
-        let _ = self.preemptions.remove_label_values(&[&*key.namespace, &*key.name]);
-        for gateway in GATEWAYS.iter().map(|gateway| gateway.name).chain([UNKNOWN_GATEWAY]) {
-            let _ = self.abandoned.remove_label_values(&[&key.namespace, &key.name, gateway]);
-        }
+    pub(crate) fn set_history(&self, bytes: usize, failing_namespaces: usize) {
+        self.history_bytes.set(bytes.try_into().unwrap_or(i64::MAX));
+        self.history_failing.set(failing_namespaces.try_into().unwrap_or(i64::MAX));
     }
 
     pub(crate) fn count_write<T>(&self, kind: &str, outcome: &Result<T, Failure>) {

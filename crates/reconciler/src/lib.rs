@@ -4,7 +4,8 @@
 //! watch/ ─ Input ─► View (the ledger, and each quota's spec and stored status)
 //!                     │ engine: settle, and act while the lease is ours
 //!                     ├─ effects ─► write/   releases, evictions, lookups, events: bounded, and fair between namespaces
-//!                     └─ reports ─► status/  coalesced status writes, and the board behind /metrics
+//!                     ├─ reports ─► status/  coalesced status writes, and the board behind /metrics
+//!                     └─ sightings ─► history/  records and totals, on a thread of their own
 //! ```
 //!
 //! The kubectl plugin reads the cluster through the same [`Observer`], and writes nothing but emergency releases.
@@ -14,9 +15,11 @@
 pub mod amounts;
 pub mod api;
 mod clock;
+pub mod cpu_use;
 mod enforcement;
 mod engine;
 mod health;
+pub mod history;
 pub mod lease;
 mod observer;
 mod outages;
@@ -31,6 +34,7 @@ mod write;
 pub use enforcement::{Gate, WEBHOOK_CONFIGURATION, find_gate, release_all, remove_labels};
 pub use engine::{Engine, Settings, Shared};
 pub use health::Health;
+pub use history::HistorySettings;
 pub use observer::{GRACE_SECONDS, Observer};
 pub use pace::Pace;
 pub use spec::{PoolObject, QuotaObject, RulesFrom};

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::de::DeserializeOwned;
@@ -99,7 +98,6 @@ impl QuotaObject {
         let problems = &mut found;
         let (spec, lost) = decode::<crd::SparkQuotaSpec>(object, problems);
         let record = Record::of(object);
-        let created = object.metadata.creation_timestamp.as_ref().and_then(|time| time.parse::<Timestamp>().ok());
         let budget = spec.budget.unwrap_or_default();
         let zone = TimeZone::get(&budget.time_zone).unwrap_or_else(|_| {
             let problem = "is not a time zone such as Europe/Berlin; UTC is used";
@@ -112,7 +110,7 @@ impl QuotaObject {
             crd::Period::Monthly => Period::Monthly,
         };
         let rules = QuotaRules {
-            created: created.map_or(0, |time| time.as_millisecond()),
+            created: record.created,
             sharing: Sharing {
                 parent: spec.pool,
                 hard: amounts::read("spec.hard", &spec.hard, 1, problems),

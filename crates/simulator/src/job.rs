@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use sparkquota_footprint::launcher::Stage;
-use sparkquota_footprint::{Amount, Phase, PodFacts, Resources, Role, Uid};
+use sparkquota_footprint::{Amount, Exit, Phase, PodFacts, Resources, Role, Uid};
 use sparkquota_ledger::{Change, Millis, PodSet};
 
 use crate::describe::{App, Launch, Work};
@@ -225,7 +225,11 @@ impl Job {
 
     /// The driver ends, and leaves its executors as they are.
     pub fn crash(&mut self) {
-        self.edit(uid(self.index, 0), |driver| driver.phase = Phase::Finished);
+        let exit = Exit { has_succeeded: true, at: Some(self.now / 1000) };
+        self.edit(uid(self.index, 0), |driver| {
+            driver.phase = Phase::Finished;
+            driver.shape.fate.exit = (!driver.held).then_some(exit);
+        });
         self.stage = Stage::Finished;
         self.ended_at = Some(self.now);
     }

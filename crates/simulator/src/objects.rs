@@ -3,7 +3,7 @@
 use sparkquota_footprint::launcher::submit::SettingsSource;
 use sparkquota_footprint::launcher::{AppName, Declared, Launcher, Stage, app_of, kubeflow};
 use sparkquota_footprint::pod::USUAL_GRACE;
-use sparkquota_footprint::{Labels, Owner, Phase, PodFacts, Role, Shape, Uid, marks};
+use sparkquota_footprint::{Fate, Labels, Owner, Phase, PodFacts, Role, Shape, Uid, marks};
 use sparkquota_ledger::Millis;
 
 use crate::describe::{App, Launch};
@@ -86,6 +86,7 @@ impl App {
                 stamp: None,
                 owner: (!is_driver).then(owner),
                 settings: is_driver.then(settings),
+                fate: Fate::default(),
             },
         }
     }

@@ -31,6 +31,7 @@ spec:
         - {{ printf "--metrics-addr=%s:%s" .Values.listenAddress (include "sparkquota.metricsPort" .) | quote }}
         - --log-format={{ .Values.logFormat }}
         - --log-level={{ .Values.logLevel | default "info" }}
+        - --history-mib={{ (.Values.history).maxMiB | default 64 }}
         {{- if .Values.enforcement.enabled }}
         - {{ printf "--webhook-addr=%s:%s" .Values.listenAddress (include "sparkquota.webhookPort" .) | quote }}
         - --linger-seconds=5

@@ -16,6 +16,8 @@ rules:
 - {apiGroups: [""], resources: [pods, nodes], verbs: [list, watch]}
 - {apiGroups: [sparkquota.io], resources: [sparkquotas, sparkquotapools], verbs: [list, watch]}
 - {apiGroups: [sparkquota.io], resources: [sparkquotas/status, sparkquotapools/status], verbs: [update]}
+- {apiGroups: [sparkquota.io], resources: [sparkquotahistories, sparkquotaarchives], verbs: [get, list, create, update, delete]}
+- {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
 - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications, scheduledsparkapplications], verbs: [list, watch]}
 - {apiGroups: [spark.apache.org], resources: [sparkapplications], verbs: [list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
@@ -68,7 +70,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: sparkquota}
 subjects: [{kind: ServiceAccount, name: sparkquota, namespace: {{ .Release.Namespace }}}]
 ---
-# Tenants may read their quotas. Nothing grants them writing.
+# Tenants may read their quotas and their history. Nothing grants them writing.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -79,7 +81,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
-- {apiGroups: [sparkquota.io], resources: [sparkquotas, sparkquotapools], verbs: [get, list, watch]}
+- {apiGroups: [sparkquota.io], resources: [sparkquotas, sparkquotapools, sparkquotahistories, sparkquotaarchives], verbs: [get, list, watch]}
 ---
 # Bind it to a gateway, such as Airflow, that submits on behalf of the user it names in sparkquota.io/user.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -211,6 +211,8 @@ pub struct PodStatus {
 pub struct Condition {
     #[prost(bytes = "bytes", tag = "1")]
     pub kind: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub status: Bytes,
     #[prost(bytes = "bytes", tag = "5")]
     pub reason: Bytes,
 }
@@ -219,10 +221,26 @@ pub struct Condition {
 pub struct ContainerStatus {
     #[prost(bytes = "bytes", tag = "1")]
     pub name: Bytes,
+    #[prost(message, required, tag = "2")]
+    pub state: ContainerState,
     #[prost(message, repeated, tag = "10")]
     pub allocated_resources: Vec<Stated>,
     #[prost(message, optional, tag = "11")]
     pub resources: Option<Requirements>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ContainerState {
+    #[prost(message, optional, tag = "3")]
+    pub terminated: Option<Terminated>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Terminated {
+    #[prost(bytes = "bytes", tag = "3")]
+    pub reason: Bytes,
+    #[prost(message, required, tag = "6")]
+    pub finished_at: Time,
 }
 
 /// What is not UTF-8 reads as one replacement character, which is no valid name or number.

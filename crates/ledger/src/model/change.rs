@@ -91,6 +91,8 @@ pub struct Release {
     pub order: Option<u32>,
     pub at: Millis,
     pub created: Millis,
+    /// It starts its application: it is the driver, or in client mode the first executor.
+    pub is_start: bool,
     /// The decision rests on this answer. Ask again first, and withdraw the release if it has changed.
     pub provided: Option<(Lookup, Answer)>,
 }

@@ -6,6 +6,7 @@ mod queue_state;
 mod reason;
 mod request;
 mod rules;
+mod sighting;
 mod totals;
 
 pub use change::{
@@ -20,6 +21,9 @@ pub(crate) use rules::UserTerms;
 pub use rules::{
     Budget, Calendar, Ordering, PerUser, Period, Policy, PoolRules, Preemption, PreemptionRules, QuotaRules, Sharing,
     UserOverride, WEIGHT_ONE,
+};
+pub use sighting::{
+    AppHandle, AppSighting, CpuSample, CpuUse, DeclaredSighting, DriverState, JobSize, RunEvent, RunSighting, Sighting,
 };
 pub use totals::Totals;
 pub(crate) use totals::{Load, Share};

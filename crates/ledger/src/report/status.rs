@@ -200,8 +200,7 @@ pub(crate) fn quota_report(usage: &Usage, id: QuotaId, gated_since: Option<Milli
     problems.sort_unstable_by_key(|(name, _)| *name);
     let first_problems = problems.iter().take(3).map(|(name, bad)| (name.to_string(), (*bad).clone()));
 
-    let mut meter = quota.meter().clone();
-    meter.advance(usage.now(), &level.totals.used, &quota.rules().budget.calendar);
+    let meter = usage.meter(id);
     let in_line = order::places(&fit).into_iter().zip(1..).take(LISTED);
     let oldest_start = quota.line().and_then(|line| line.starts_by_age().next());
     QuotaReport {

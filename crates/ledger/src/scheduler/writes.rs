@@ -1,11 +1,11 @@
 //! Releases and evictions, from asking for one until the watch has shown it.
 
-use sparkquota_footprint::Stamp;
+use sparkquota_footprint::{Role, Stamp};
 
 use super::past_evictions::PastEvictions;
 use crate::deadlines::Deadlines;
 use crate::model::{AppId, Effect, Eviction, Millis, Outcome, PodKey, Release, RequestId, earliest};
-use crate::usage::{State, Usage};
+use crate::usage::{GroupKind, Run, State, Usage};
 
 /// How long an application is passed over after a refused release.
 const REFUSAL_PAUSE: Millis = 30_000;
@@ -114,6 +114,7 @@ fn release_effect(usage: &Usage, key: PodKey, stamp: Option<Stamp>) -> Effect {
     let workloads = usage.workloads();
     let pod = &workloads.pods()[key];
     let role = pod.shape().role;
+    let has_nothing_running = |run: &Run| run.driver().is_none() && run.count(GroupKind::Running) == 0;
     let mut provided = None;
     // A driver's settings bear on its own release alone, and an owner on that of each executor.
     if let Some(run) = workloads.run_of(key)
@@ -130,6 +131,7 @@ fn release_effect(usage: &Usage, key: PodKey, stamp: Option<Stamp>) -> Effect {
         stamp,
         at: usage.now(),
         created: pod.age.created_at(),
+        is_start: role == Role::Driver || workloads.run_of(key).is_some_and(has_nothing_running),
         provided,
     }))
 }

@@ -1,18 +1,70 @@
 //! Resource-hours, by budget period.
 
+use std::borrow::Cow;
+
 use jiff::{Timestamp, ToSpan};
+use serde::{Deserialize, Serialize};
 use sparkquota_footprint::{Amount, Limits, Resource, Resources};
 
-use crate::model::{Calendar, Millis, Period};
+use crate::model::{Calendar, Millis, Period, QuotaRules};
 
 /// A meter counts amount × milliseconds.
 pub const HOUR: Amount = 3_600_000;
 
+/// A tenant can name any number of devices, so a quota meters only the first this many kinds of resource.
+/// Beyond that it still meters those that it limits, and accelerators.
+const MOST_METERED: usize = 64;
+
 /// From `start`, up to but not including `end`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Span {
     pub start: Millis,
     pub end: Millis,
+}
+
+impl Span {
+    pub const ALWAYS: Self = Self { start: Millis::MIN, end: Millis::MAX };
+
+    /// 0 if it is empty.
+    pub fn length(self) -> Millis {
+        self.end.saturating_sub(self.start).max(0)
+    }
+
+    pub fn contains(self, time: Millis) -> bool {
+        self.start <= time && time < self.end
+    }
+
+    pub fn overlap(self, other: Self) -> Self {
+        Self { start: self.start.max(other.start), end: self.end.min(other.end) }
+    }
+
+    /// The shortest span that holds both.
+    pub fn joined(self, other: Self) -> Self {
+        Self { start: self.start.min(other.start), end: self.end.max(other.end) }
+    }
+}
+
+/// The part of `amounts` that is metered, where `so_far` has been.
+pub fn metered_part<'a>(amounts: &'a Resources, so_far: &Resources, rules: Option<&QuotaRules>) -> Cow<'a, Resources> {
+    let is_known = |resource: &Resource| Resource::BASIC.contains(resource) || so_far.get(resource) > 0;
+    if amounts.iter().all(|(resource, _)| is_known(resource)) {
+        return Cow::Borrowed(amounts);
+    }
+    let mut room = MOST_METERED.saturating_sub(so_far.iter().count().max(Resource::BASIC.len()));
+    let mut metered = Vec::new();
+    for (resource, amount) in amounts.iter() {
+        let is_limited = rules.is_some_and(|rules| {
+            rules.budget.allowance.get(resource).is_some() || rules.sharing.hard.get(resource).is_some()
+        });
+        if !is_known(resource) && !is_limited && !resource.is_accelerator() {
+            if room == 0 {
+                continue;
+            }
+            room -= 1;
+        }
+        metered.push((resource.clone(), amount));
+    }
+    Cow::Owned(metered.into_iter().collect())
 }
 
 impl Calendar {
@@ -35,9 +87,11 @@ impl Calendar {
     }
 }
 
-/// What a quota's pods have used up to `as_of`. Stored in its status, and so carried from leader to leader.
+/// What a quota's pods have used up to `as_of`. It is a view of history that runs on between two readings of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Meter {
+    /// When a quota of this name was first created.
+    pub since: Millis,
     pub as_of: Millis,
     pub period: Span,
     pub consumed: Resources,
@@ -48,37 +102,39 @@ pub struct Meter {
 }
 
 impl Meter {
-    pub(crate) fn new(now: Millis, calendar: &Calendar) -> Self {
-        let period = calendar.span(now);
-        Self { as_of: now, period, previous_period: calendar.span(period.start - 1), ..Self::default() }
+    pub fn new(now: Millis, rules: &QuotaRules) -> Self {
+        let period = rules.budget.calendar.span(now);
+        let previous_period = rules.budget.calendar.span(period.start - 1);
+        Self { since: rules.created.min(now), as_of: now, period, previous_period, ..Self::default() }
     }
 
-    pub(crate) fn advance(&mut self, now: Millis, used: &Resources, calendar: &Calendar) {
+    pub(crate) fn advance(&mut self, now: Millis, used: &Resources, rules: &QuotaRules) {
         if now > self.as_of {
-            self.turn_to(now, calendar);
-            self.bill(used, Span { start: self.as_of, end: now });
+            self.turn_to(now, rules);
+            self.bill(used, Span { start: self.as_of, end: now }, rules);
             self.as_of = now;
         }
     }
 
-    fn turn_to(&mut self, now: Millis, calendar: &Calendar) {
+    /// Begins a new period if this one has ended by `now`. The time since `as_of` is still to be billed.
+    pub fn turn_to(&mut self, now: Millis, rules: &QuotaRules) {
         if now >= self.period.end {
-            let ended = std::mem::replace(self, Self::new(now, calendar));
-            (self.as_of, self.total) = (ended.as_of, ended.total);
+            let ended = std::mem::replace(self, Self::new(now, rules));
+            (self.since, self.as_of, self.total) = (ended.since, ended.as_of, ended.total);
             if ended.period.end == self.period.start {
                 (self.previous_period, self.previous) = (ended.period, ended.consumed);
             }
         }
     }
 
-    fn bill(&mut self, size: &Resources, during: Span) {
-        let within = |span: Span| size.times((during.end.min(span.end) - during.start.max(span.start)).max(0));
-        self.total += &within(during);
-        self.consumed += &within(self.period);
-        self.previous += &within(self.previous_period);
+    fn bill(&mut self, size: &Resources, during: Span, rules: &QuotaRules) {
+        let size = metered_part(size, &self.total, Some(rules));
+        self.total += &size.times(during.length());
+        self.consumed += &size.times(during.overlap(self.period).length());
+        self.previous += &size.times(during.overlap(self.previous_period).length());
     }
 
-    /// What was consumed stays in the new period only if all of it lies within that period.
+    /// Until history is read, what was consumed stays in the new period only if all of it lies within that period.
     pub(crate) fn change_calendar(&mut self, calendar: &Calendar) {
         let period = calendar.span(self.as_of);
         if period.start > self.period.start {
@@ -120,14 +176,14 @@ impl Meter {
     pub(crate) fn catch_up<'a>(
         &mut self,
         now: Millis,
-        calendar: &Calendar,
+        rules: &QuotaRules,
         pods: impl Iterator<Item = (&'a Resources, Millis)>,
     ) {
-        self.change_calendar(calendar);
+        self.change_calendar(&rules.budget.calendar);
         if now > self.as_of {
-            self.turn_to(now, calendar);
+            self.turn_to(now, rules);
             for (size, since) in pods {
-                self.bill(size, Span { start: self.as_of.max(since), end: now });
+                self.bill(size, Span { start: self.as_of.max(since), end: now }, rules);
             }
             self.as_of = now;
         }

@@ -13,8 +13,10 @@ mod imagined;
 mod leading;
 mod line;
 mod meter;
+mod metering;
 mod quota;
 mod quotas;
+mod sightings;
 mod smallest;
 mod timeline;
 mod tree;
@@ -32,7 +34,7 @@ use account::Terms;
 pub(crate) use account::{Account, stamped_floor};
 use agenda::Agenda;
 pub(crate) use line::{Line, Position, Rank};
-pub use meter::{HOUR, Meter, Span};
+pub use meter::{HOUR, Meter, Span, metered_part};
 pub(crate) use quota::{Entry, Quota};
 pub(crate) use quotas::Quotas;
 pub(crate) use smallest::Smallest;
@@ -41,12 +43,12 @@ use timeline::Timelines;
 pub(crate) use tree::{Level, Member, Tree, pause_after_visiting};
 pub use tree::{MAX_DEPTH, Problem};
 pub(crate) use water_fill::{Sibling, water_fill};
-pub(crate) use workloads::{App, GroupKind, State, Workloads};
+pub(crate) use workloads::{App, GroupKind, Run, State, Workloads};
 
 use crate::deadlines::Deadlines;
 use crate::model::{
     Abandoned, AppId, Change, HashMap, LevelId, Lookup, Millis, PodKey, Precedence, QueueState, QuotaId, QuotaKey,
-    QuotaRules, Request, RequestId, Share, Totals, earliest,
+    QuotaRules, Request, RequestId, Share, Sighting, Totals, earliest,
 };
 
 /// A watch that is not interrupted shows a new pod within this time.
@@ -82,6 +84,8 @@ pub(crate) struct Usage {
     refused: BTreeSet<AppId>,
     /// Those that a leader has yet to tell of. `None` on a standby.
     abandoned: Option<Vec<Abandoned>>,
+    /// Those that history has yet to take. `None` where no history is kept.
+    sightings: Option<Vec<Sighting>>,
 
     /// Since each was last taken: the quotas whose own figures changed, the levels at which a request may have come to
     /// fit, and the applications whose requests changed.
@@ -234,9 +238,11 @@ impl Usage {
 
     /// Assesses the applications that changed.
     pub fn book_changes(&mut self) {
+        self.tell_events();
         while let Some(app) = self.workloads.pop_dirty() {
             let booked = self.assess(app);
             self.book(app, booked);
+            self.tell_of(app);
         }
     }
 
@@ -340,17 +346,6 @@ impl Usage {
         }
     }
 
-    fn advance_meter(&mut self, id: QuotaId) {
-        let quota = &mut self.quotas[id];
-        quota.advance_meter(self.now, &self.tree[quota.level()].totals().used);
-    }
-
-    fn schedule_meter(&mut self, id: QuotaId) {
-        let quota = &self.quotas[id];
-        let next = quota.meter().next_change(&self.tree[quota.level()].totals().used, &quota.rules().budget.allowance);
-        self.meters_due.set(id, Some(next.max(self.now + 1)));
-    }
-
     fn put_quota(&mut self, key: QuotaKey, rules: Option<Arc<QuotaRules>>) {
         let known = self.quotas.find(&key);
         if known.map(|id| self.quotas[id].rules()) == rules.as_deref() {
@@ -358,6 +353,10 @@ impl Usage {
         }
         for app in self.workloads.in_namespace(&key.namespace).collect::<Vec<_>>() {
             self.workloads.mark_dirty(app);
+        }
+        let old_calendar = known.map(|id| &self.quotas[id].rules().budget.calendar);
+        if rules.as_ref().is_some_and(|rules| Some(&rules.budget.calendar) != old_calendar) {
+            self.tell(Sighting::MeterReset(key.clone()));
         }
         if let Some(id) = known {
             self.advance_meter(id);
@@ -392,21 +391,6 @@ impl Usage {
         }
         // Which of them can never be chosen may have changed.
         self.changed.extend(self.quotas.in_namespace(&key.namespace));
-    }
-
-    /// Takes up a quota's meter as the last leader stored it.
-    pub fn resume_meter(&mut self, id: QuotaId, stored: Option<Meter>) {
-        self.book_changes();
-        let (quota, pods) = (&self.quotas[id], self.workloads.pods());
-        let calendar = &quota.rules().budget.calendar;
-        let all = quota.apps().flat_map(|app| self.workloads[app].pods()).map(|key| &pods[key]);
-        let charged = all.filter(|pod| pod.state.is_charged()).map(|pod| (&pod.shape().size, pod.charged_since()));
-        let mut meter = stored.unwrap_or_else(|| Meter::new(self.now, calendar));
-        meter.catch_up(self.now, calendar, charged);
-        self.quotas[id].set_meter(meter);
-        self.advance_meter(id);
-        self.schedule_meter(id);
-        self.mark_changed(id);
     }
 
     pub fn set_queue_state(&mut self, id: QuotaId, state: QueueState) {

@@ -59,7 +59,7 @@ pub(crate) struct Quota {
 impl Quota {
     pub(super) fn new(key: QuotaKey, rules: Arc<QuotaRules>, level: LevelId, now: Millis) -> Self {
         Self {
-            meter: Meter::new(now, &rules.budget.calendar),
+            meter: Meter::new(now, &rules),
             key,
             rules,
             level,
@@ -79,6 +79,10 @@ impl Quota {
 
     pub fn rules(&self) -> &QuotaRules {
         &self.rules
+    }
+
+    pub fn shared_rules(&self) -> Arc<QuotaRules> {
+        self.rules.clone()
     }
 
     pub fn level(&self) -> LevelId {
@@ -144,7 +148,7 @@ impl Quota {
 
     /// Bills `used` up to now.
     pub(super) fn advance_meter(&mut self, now: Millis, used: &Resources) {
-        self.meter.advance(now, used, &self.rules.budget.calendar);
+        self.meter.advance(now, used, &self.rules);
         self.is_budget_spent = self.meter.has_spent(&self.rules.budget.allowance);
     }
 

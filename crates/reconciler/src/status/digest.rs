@@ -39,7 +39,11 @@ fn hash(value: impl Hash) -> u64 {
 
 impl Digest {
     pub fn of(status: &SparkQuotaStatus) -> Self {
-        let period = status.metering.as_ref().map(|metering| (&metering.period_start, &metering.period_end));
+        let is_at_rest = status.level.used.get("pods").is_none_or(|pods| pods == "0");
+        let period = status.metering.as_ref().map(|it| {
+            let hours = is_at_rest.then_some((&status.consumed, &it.previous, &it.total));
+            (&it.since, &it.period_start, &it.period_end, hours)
+        });
         let queue = (&status.starved_since, &status.claims, &status.passed_over);
         let steady =
             (&status.level, status.headroom, &status.pools, &status.top_apps, &status.waiting_apps, queue, period);

@@ -2,7 +2,6 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 use sparkquota_crd::{Figures, Metering, SparkQuotaStatus};
-use sparkquota_footprint::pod::MAX_RESOURCES;
 use sparkquota_footprint::{Amount, Resource, Resources, quantity};
 use sparkquota_ledger::{HOUR, Meter, Millis, Span};
 
@@ -19,11 +18,7 @@ pub(super) fn hours(resource: &Resource, metered: Amount) -> String {
 }
 
 fn figures(metered: &Resources) -> Figures {
-    metered
-        .iter()
-        .take(MAX_RESOURCES)
-        .map(|(resource, amount)| (resource.to_string(), hours(resource, amount)))
-        .collect()
+    metered.iter().map(|(resource, amount)| (resource.to_string(), hours(resource, amount))).collect()
 }
 
 fn metered(figures: &Figures) -> Resources {
@@ -38,6 +33,7 @@ pub(super) fn store(status: &mut SparkQuotaStatus, meter: &Meter) {
     let time = |time: Millis| Time(timestamp(time));
     status.consumed = figures(&meter.consumed);
     status.metering = Some(Metering {
+        since: Some(time(meter.since)),
         as_of: MicroTime(timestamp(meter.as_of)),
         period_start: time(meter.period.start),
         period_end: time(meter.period.end),
@@ -48,10 +44,15 @@ pub(super) fn store(status: &mut SparkQuotaStatus, meter: &Meter) {
     });
 }
 
-pub(super) fn meter(status: &SparkQuotaStatus) -> Option<Meter> {
+/// `created` is when the quota was.
+pub(super) fn meter(status: &SparkQuotaStatus, created: Millis) -> Option<Meter> {
     let stored = status.metering.as_ref()?;
     let span = |start: &Time, end: &Time| Span { start: start.0.as_millisecond(), end: end.0.as_millisecond() };
+    // Before 0.3.0 it was not stored. A status that was restored onto a new quota may be older than that quota.
+    let unstated =
+        if stored.previous.is_empty() { created } else { created.min(stored.previous_start.0.as_millisecond()) };
     Some(Meter {
+        since: stored.since.as_ref().map_or(unstated, |since| since.0.as_millisecond()),
         as_of: stored.as_of.0.as_millisecond(),
         period: span(&stored.period_start, &stored.period_end),
         consumed: metered(&status.consumed),

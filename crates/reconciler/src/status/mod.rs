@@ -16,6 +16,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound;
 use std::sync::Arc;
 
+use http::Method;
 use serde::Serialize;
 use serde_json::Value;
 use sparkquota_crd::SparkQuotaStatus;
@@ -32,6 +33,7 @@ pub(crate) use target::{API_VERSION, Target};
 use crate::View;
 use crate::api::{self, Failure};
 use crate::enforcement::Enforcer;
+use crate::history::Historian;
 use crate::series::{Board, Sheet};
 use crate::write::{Event, Pen};
 
@@ -44,6 +46,8 @@ const TRICKLE_PER_SECOND: usize = 20;
 /// How often a running meter is refreshed in the metrics, and in the status.
 const METER_SHOWN_EVERY: Millis = 15_000;
 const METER_STORED_EVERY: Millis = 60_000;
+/// How soon a quota is looked at again while its meter is being read from history.
+const METER_AWAITED_FOR: Millis = 10;
 
 /// The body of a write.
 #[derive(Serialize)]
@@ -104,14 +108,13 @@ pub(crate) struct Publisher {
 }
 
 impl Publisher {
-    /// Takes note of the quotas and pools that the watches have shown anew. Returns the quotas that are gone.
-    pub fn observe(&mut self, view: &mut View, leading: bool) -> Vec<QuotaKey> {
-        let mut gone = Vec::new();
+    /// Takes note of the quotas and pools that the watches have shown anew.
+    pub fn observe(&mut self, view: &mut View, leading: bool) {
         for target in std::mem::take(&mut view.touched) {
             let Some(record) = view.record(&target) else {
                 self.entries.remove(&target);
                 self.board.post(&target, None);
-                gone.extend(target.quota().cloned());
+                target.quota().inspect(|key| self.board.counters.forget(key));
                 continue;
             };
             let entry = self.entries.entry(target.clone()).or_default();
@@ -128,7 +131,6 @@ impl Publisher {
             }
         }
         std::mem::take(&mut view.affected).into_iter().for_each(|target| self.mark(target, view.now));
-        gone
     }
 
     /// Hands the ledger what earlier leaders metered. The view must be whole, as the gap is billed from its pods.
@@ -164,7 +166,20 @@ impl Publisher {
         self.due.first().filter(|_| self.writes.len() < IN_FLIGHT).map(|(at, _)| *at)
     }
 
-    pub fn publish(&mut self, view: &View, enforcer: &Enforcer, pen: &Pen) {
+    /// Makes each running meter, and each change that waits for its pause, due at once.
+    pub fn end_term(&mut self, now: Millis) {
+        for (target, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.busy || entry.changed_at.is_some()) {
+            (entry.changed_at, entry.written_at) = (Some(now), now - METER_STORED_EVERY);
+            self.due.insert((now, target.clone()));
+        }
+    }
+
+    /// Whether no write is under way, or due by then.
+    pub fn is_idle(&self, by: Millis) -> bool {
+        self.writes.is_empty() && self.next_due().is_none_or(|due| due > by)
+    }
+
+    pub fn publish(&mut self, view: &View, enforcer: &Enforcer, historian: &Historian, pen: &Pen) {
         let changed = view.ledger().take_changed();
         for key in changed {
             let pool = view.quotas.get(&key).and_then(|quota| quota.rules.sharing.parent.as_ref());
@@ -181,6 +196,10 @@ impl Publisher {
             else {
                 return;
             };
+            if target.quota().is_some_and(|key| historian.is_reading(key, view.now)) {
+                self.due.insert((view.now + METER_AWAITED_FOR, target));
+                continue;
+            }
             let idle = self.entries.get_mut(&target).filter(|entry| !entry.in_flight);
             let Some(changed_at) = idle.and_then(|entry| entry.changed_at.take()) else { continue };
             if let Some((status, next)) = self.refresh(&target, view, enforcer) {
@@ -197,6 +216,9 @@ impl Publisher {
         let next = Digest::of(&rendered.status);
         let differs = next.fingerprint != stored.fingerprint;
         self.board.post(target, Some(rendered.sheet));
+        if let Some(key) = target.quota().filter(|key| view.quotas.get(key).is_some_and(|quota| quota.rules.enforce)) {
+            self.board.counters.start(key);
+        }
         (entry.rendered_at, entry.pool_revision, entry.busy) = (view.now, view.ledger().pool_revision(), rendered.busy);
         if entry.written_at == 0 && rendered.busy {
             // A new leader does not rewrite every busy quota at once for the meter's sake.
@@ -255,7 +277,8 @@ impl Publisher {
         let metadata = record.metadata(target.name(), version);
         let update = Update { api_version: API_VERSION, kind: target.kind(), metadata, status };
         self.writes.spawn(async move {
-            let written = pen.once("status", api::replace(&pen.client, &target.status_path(), &update)).await;
+            let written =
+                pen.once("status", api::write(&pen.client, Method::PUT, &target.status_path(), &update)).await;
             if let Some(pause) = written.as_ref().err().and_then(|failure| failure.retry_after) {
                 tokio::time::sleep(pause).await;
             }

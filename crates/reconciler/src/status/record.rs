@@ -1,11 +1,12 @@
 //! What is kept of a stored quota or pool besides its spec.
 
+use jiff::Timestamp;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use sparkquota_crd::{PoolAbove, SparkQuotaStatus};
 use sparkquota_footprint::launcher::Object;
 use sparkquota_footprint::{Limits, Resources};
-use sparkquota_ledger::{Meter, QueueState};
+use sparkquota_ledger::{Meter, Millis, QueueState};
 
 use super::{Digest, conditions, metering, queue};
 use crate::amounts::from_figures;
@@ -13,6 +14,7 @@ use crate::amounts::from_figures;
 #[derive(Clone, Debug)]
 pub struct Record {
     pub(crate) uid: String,
+    pub(crate) created: Millis,
     pub(crate) generation: i64,
     pub(crate) version: u64,
     /// Its labels and the like. The API server takes a status write without them to end their authors' ownership, and
@@ -38,13 +40,16 @@ impl Record {
             object.status.as_ref().and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default();
         let marks = (&meta.labels, &meta.annotations, &meta.finalizers, &meta.owner_references);
         let [used, reserved] = [&status.level.used, &status.level.reserved].map(|it| from_figures(it).to_resources());
+        let created = meta.creation_timestamp.as_ref().and_then(|time| time.parse::<Timestamp>().ok());
+        let created = created.map_or(0, |time| time.as_millisecond());
         Self {
+            created,
             uid: meta.uid.clone(),
             generation: meta.generation,
             version: meta.resource_version.parse().unwrap_or_default(),
             marks: to_raw_value(&marks).unwrap_or_default(),
             digest: Digest::of(&status),
-            meter: metering::meter(&status),
+            meter: metering::meter(&status, created),
             queue: queue::read(&status),
             committed: &used + &reserved,
             fair_share: from_figures(&status.level.fair_share),

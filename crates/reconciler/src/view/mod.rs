@@ -78,12 +78,12 @@ impl View {
         self.relisting.is_empty() && self.loading.iter().all(|source| *source == Source::ResourceQuotas)
     }
 
-    /// Whether pods, quotas or pools have been out of sight for this long. A CRD that is gone has no objects to see.
-    pub(crate) fn is_blind_for(&self, long: Duration) -> bool {
+    /// Since when pods, quotas or pools have been out of sight, once that is `long`. A CRD that is gone has no objects to see.
+    pub(crate) fn blind_since(&self, long: Duration) -> Option<Millis> {
         let is_vital = |source: &Source| matches!(source, Source::Pods(_) | Source::Quotas | Source::Pools);
-        self.failing
-            .iter()
-            .any(|(source, (failure, since))| is_vital(source) && !failure.is(404) && since.elapsed() > long)
+        let vital = self.failing.iter().filter(|(source, (failure, _))| is_vital(source) && !failure.is(404));
+        let longest = vital.map(|(_, (_, since))| since.elapsed()).max().filter(|longest| *longest > long)?;
+        Some(self.now - Millis::try_from(longest.as_millis()).unwrap_or(0))
     }
 
     pub(crate) fn apply(&mut self, inputs: impl Iterator<Item = Input>) {

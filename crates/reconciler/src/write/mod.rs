@@ -22,6 +22,7 @@ use pods::PodJob;
 
 use crate::api::Failure;
 use crate::lease::Leadership;
+use crate::series::Board;
 use crate::{Health, View};
 
 /// The right to write, for one term.
@@ -29,6 +30,7 @@ use crate::{Health, View};
 pub(crate) struct Pen {
     pub client: Client,
     pub health: Arc<Health>,
+    pub board: Arc<Board>,
     pub identity: Arc<str>,
     pub leadership: Leadership,
     pub term: (Uid, i32),
@@ -94,7 +96,7 @@ impl Writer {
             Effect::Verify { pod, was_release } => PodJob::Verify { pod, was_release },
             Effect::Notify(notice) => return self.announce(Event::of(&notice), pen),
             Effect::Abandoned(driver) => {
-                pen.health.count_abandoned(&driver);
+                pen.board.counters.count_abandoned(&driver.quota, driver.gateway);
                 let quota = view.quotas.get(&driver.quota).map(|quota| quota.record.uid.as_str());
                 return Event::of_abandoned(&driver, quota).into_iter().for_each(|event| self.announce(event, pen));
             }

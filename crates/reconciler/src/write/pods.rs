@@ -11,7 +11,7 @@ use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sparkquota_footprint::{Role, marks};
-use sparkquota_ledger::{Answer, Change, Eviction, Outcome, PodRef, Release};
+use sparkquota_ledger::{Answer, Change, Eviction, Outcome, PodRef, QuotaKey, Release};
 use tokio::sync::Semaphore;
 
 use super::{Aftermath, Event, Evictor, Pen, lookups};
@@ -170,17 +170,21 @@ impl Write {
     }
 
     fn conclude(self, result: Result<(), Failure>) -> Aftermath {
-        let (health, pod) = (&self.pen.health, self.job.pod());
+        let (counters, pod) = (&self.pen.board.counters, self.job.pod());
         let mut events = Vec::new();
         match (&self.job, &result) {
             (PodJob::Release(release), Ok(())) => {
                 let role = if release.role == Role::Driver { "driver" } else { "executor" };
-                health.wait.with_label_values(&[role]).observe((release.at - release.created).max(0) as f64 / 1000.0);
+                let waited = (release.at - release.created).max(0);
+                self.pen.health.wait.with_label_values(&[role]).observe(waited as f64 / 1000.0);
+                if let Some(stamp) = release.stamp.as_ref().filter(|_| release.is_start) {
+                    counters.count_start(&QuotaKey::new(&pod.namespace, &stamp.quota), waited);
+                }
             }
             (PodJob::Evict(evictor), Ok(())) => {
                 let Eviction { quota, why, driver, .. } = &*evictor.eviction;
                 tracing::info!(namespace = %pod.namespace, pod = %pod.name, why, "evicted an executor");
-                health.preemptions.with_label_values(&[&*quota.namespace, &*quota.name]).inc();
+                counters.count_preemption(quota);
                 events.push(Event::on_pod(pod, pod.uid, "Preempted", format!("Evicted: {why}.")));
                 if let Some(driver) = driver {
                     let message = format!("Lost executor {}: {why}. Its tasks are run again.", pod.name);

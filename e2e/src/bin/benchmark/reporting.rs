@@ -147,7 +147,14 @@ impl Bench {
             let started = Instant::now();
             let writes = async {
                 self.change(team, 0, executor, json!({"phase": "Succeeded"})).await;
-                api::replace(&operator.client, &format!("{path}/status?fieldValidation=Ignore"), &quota).await.unwrap();
+                api::write(
+                    &operator.client,
+                    http::Method::PUT,
+                    &format!("{path}/status?fieldValidation=Ignore"),
+                    &quota,
+                )
+                .await
+                .unwrap();
             };
             tokio::join!(writes, settled(&mut events, [(namespace(team), executor)].into()));
             samples.push(started.elapsed());

@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::Value;
 use sparkquota_e2e::tools;
 use sparkquota_reconciler::Health;
-use sparkquota_reconciler::series::FAMILIES;
+use sparkquota_reconciler::series::{COUNTED, FAMILIES};
 
 fn rows(path: &str, schema: &Value, out: &mut String) {
     for (name, field) in schema["properties"].as_object().into_iter().flatten() {
@@ -38,7 +38,7 @@ pub fn api(crds: &[Value]) -> String {
         let texts = [&spec["names"]["kind"], &schema["description"], &spec["scope"], &spec["names"]["shortNames"][0]];
         let [kind, about, scope, short] = texts.map(|text| text.as_str().unwrap());
         writeln!(out, "\n## {kind}\n\n{about} Scope: {scope}. Short name: `{short}`.").unwrap();
-        for part in ["spec", "status"] {
+        for part in ["spec", "status"].into_iter().filter(|part| schema["properties"][part].is_object()) {
             out += "\n| Field | Type | Default | Meaning |\n|---|---|---|---|\n";
             rows(part, &schema["properties"][part], &mut out);
         }
@@ -53,7 +53,9 @@ pub fn metrics() -> String {
          Only the leader serves these, and they vanish with their object. `sparkquota_unmatched_*` is the Spark that \
          matches no quota. Scrape with `honorLabels`, or `namespace` becomes the operator's own.\n\n{header}"
     );
-    for (family, owner) in FAMILIES.iter().flat_map(|family| family.owners.iter().map(move |owner| (family, owner))) {
+    for (family, owner) in
+        FAMILIES.iter().chain(&COUNTED).flat_map(|family| family.owners.iter().map(move |owner| (family, owner)))
+    {
         let labels = [owner.labels(), family.labels].concat().join(", ");
         writeln!(out, "| `{}{}` | {labels} | {} |", owner.prefix(), family.name, family.help).unwrap();
     }

@@ -12,14 +12,16 @@ use std::sync::Arc;
 
 use slotmap::SlotMap;
 use sparkquota_footprint::launcher::{AppName, Declared, Launcher, app_of};
-use sparkquota_footprint::{Phase, PodFacts, Role, Shape, Stamp, Uid, marks};
+use sparkquota_footprint::{Fate, Phase, PodFacts, Role, Shape, Stamp, Uid, marks};
 
 pub(crate) use app::App;
 use pods::{Interner, Template, split_number};
 pub(crate) use pods::{Pod, Pods, State, second};
 pub(crate) use run::{Group, GroupKind, Run};
 
-use crate::model::{Age, Answer, AppId, HashMap, Lookup, Millis, PodKey, PodRef, PodSet, Question, RunKey, RunRef};
+use crate::model::{
+    Age, Answer, AppId, HashMap, Lookup, Millis, PodKey, PodRef, PodSet, Question, RunEvent, RunKey, RunRef,
+};
 
 #[derive(Default)]
 struct Namespace {
@@ -37,6 +39,8 @@ pub(crate) struct Workloads {
     stamps: Interner<Stamp>,
     /// The applications that changed since [`Workloads::pop_dirty`].
     dirty: BTreeSet<AppId>,
+    /// What befell pods since [`Workloads::take_events`].
+    events: Vec<(AppId, RunKey, RunEvent)>,
 }
 
 impl Index<AppId> for Workloads {
@@ -189,6 +193,7 @@ impl Workloads {
         let key = PodKey { set: PodSet::of(facts.shape.role), uid: facts.uid };
         let (mut state, charged_until) = state_of(&facts, now);
         let PodFacts { mut shape, .. } = facts;
+        self.note_events(key, &shape);
         if state == State::Finished && shape.role != Role::Driver {
             return self.remove_pod(key, now);
         }
@@ -235,6 +240,25 @@ impl Workloads {
             seen: true,
         };
         self.replace_with_executors(key, Some(pod), now);
+    }
+
+    /// Only a change is an event. What a pod shows when it is first seen, an earlier process may have counted.
+    fn note_events(&mut self, key: PodKey, new: &Shape) {
+        if new.fate == Fate::default() {
+            return;
+        }
+        let Some(known) = self.pods.get(key) else { return };
+        let old = known.shape().fate;
+        if new.fate.is_oom_killed && !old.is_oom_killed {
+            self.events.push((known.app, known.template.run.clone(), RunEvent::OomKill));
+        }
+        if new.fate.is_evicted && !old.is_evicted {
+            self.events.push((known.app, known.template.run.clone(), RunEvent::Eviction));
+        }
+    }
+
+    pub(super) fn take_events(&mut self) -> Vec<(AppId, RunKey, RunEvent)> {
+        std::mem::take(&mut self.events)
     }
 
     /// An executor is in the application and the run of the driver that owns it, whatever its labels say. They differ

@@ -77,8 +77,9 @@ impl Pod {
         }
     }
 
+    /// Outside an enforcing namespace, the pod's author may have stamped any time.
     pub fn charged_since(&self) -> Millis {
-        Millis::from(self.since) * 1000
+        Millis::from(self.since.max(self.age.created)) * 1000
     }
 
     /// Whether it is terminating, and will no longer be charged by then.

@@ -3,6 +3,8 @@
 //! They are kept as plain numbers and written out piece by piece: 5,000 quotas make 150,000 series, which as
 //! `prometheus` collectors would take more memory than all the rest of the operator.
 
+mod counters;
+
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::Arc;
@@ -12,7 +14,10 @@ use parking_lot::Mutex;
 use sparkquota_footprint::{Amount, Limits, Resource};
 use sparkquota_ledger::{HOUR, LevelReport, Millis, QuotaReport, QuotaRules, Totals};
 
-use crate::amounts::shown;
+use counters::Counters;
+pub use counters::{COUNTED, WAIT_BUCKETS};
+
+use crate::amounts::{all_shown, shown};
 use crate::status::{Kind, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,8 +82,10 @@ families! {
     Condition: "condition", LEVELS, ["condition"], "1 while the condition is true. Enforcing is present only under Enforce.";
     Bypassed: "bypassed_pods", QUOTAS, [], "Running pods that started without passing the queue.";
     WaitingSince: "waiting_since_seconds", QUOTAS, [], "When the application that has waited longest was submitted, in seconds since 1970.";
-    Consumed: "consumed_hours_total", QUOTAS, ["resource"], "Resource-hours used since the quota was created.";
+    Consumed: "consumed_hours_total", QUOTAS, ["resource"], "Resource-hours used by quotas of this name, in all periods.";
     Budget: "budget_hours", QUOTAS, ["resource", "kind"], "Resource-hours in this budget period, by kind: allowed or consumed.";
+    PeriodStart: "budget_period_start_seconds", QUOTAS, [], "When this budget period began, in seconds since 1970.";
+    PeriodEnd: "budget_period_end_seconds", QUOTAS, [], "When this budget period ends, in seconds since 1970.";
 }
 
 /// The values of the label beside `resource`. One byte each, as there are so many samples.
@@ -210,7 +217,11 @@ impl Sheet {
         let seconds = |since: Millis| since as f64 / 1000.0;
         report.waiting_since.into_iter().for_each(|since| sheet.put(Metric::WaitingSince, Word::None, seconds(since)));
         let (meter, allowance) = (&report.meter, &rules.budget.allowance);
-        sheet.put_each(Metric::Consumed, Word::None, HOUR, shown(&meter.total, allowance));
+        sheet.put_each(Metric::Consumed, Word::None, HOUR, all_shown(&meter.total, allowance));
+        if !allowance.is_empty() {
+            sheet.put(Metric::PeriodStart, Word::None, seconds(meter.period.start));
+            sheet.put(Metric::PeriodEnd, Word::None, seconds(meter.period.end));
+        }
         sheet.put_each(Metric::Budget, Word::Allowed, HOUR, allowance.iter());
         sheet.put_each(
             Metric::Budget,
@@ -261,6 +272,7 @@ impl Sheet {
 pub struct Board {
     levels: Mutex<BTreeMap<Target, Arc<Sheet>>>,
     unmatched: Mutex<Vec<Arc<Sheet>>>,
+    pub(crate) counters: Counters,
 }
 
 impl Board {
@@ -278,6 +290,7 @@ impl Board {
     pub(crate) fn clear(&self) {
         self.levels.lock().clear();
         self.unmatched.lock().clear();
+        self.counters.clear();
     }
 
     /// Prometheus' text format, in pieces. No lock is held while they are made.
@@ -285,7 +298,7 @@ impl Board {
         const SHEETS_PER_PIECE: usize = 256;
         let mut all: Vec<_> = self.levels.lock().values().cloned().collect();
         all.extend(self.unmatched.lock().iter().cloned());
-        ALL.iter().flat_map(move |owner| {
+        let sheets = ALL.iter().flat_map(move |owner| {
             let sheets: Arc<[Arc<Sheet>]> = all.iter().filter(|sheet| sheet.owner == *owner).cloned().collect();
             let families = FAMILIES.iter().enumerate().filter(|(_, family)| family.owners.contains(owner));
             families.flat_map(move |(index, family)| {
@@ -303,6 +316,7 @@ impl Board {
                     out
                 })
             })
-        })
+        });
+        sheets.chain(self.counters.text())
     }
 }

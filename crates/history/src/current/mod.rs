@@ -1,0 +1,121 @@
+//! The object that a namespace's history continues from: its open runs, its open days and its newest records.
+
+mod books;
+mod runs;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use sparkquota_ledger::{Millis, Span};
+
+pub(crate) use books::{Books, Terms};
+use runs::Runs;
+
+use crate::journal::Snapshot;
+use crate::object::{pack, stored_size};
+use crate::thinning::Step;
+use crate::{Day, Object, RUNS_KEPT, Run, TOTALS_KEPT};
+
+/// The names of its chunks. A page of records has the last alone.
+const SHELF: &str = "shelf";
+const BOOKS: &str = "books";
+const OPEN: &str = "open";
+pub(crate) const RECORDS: &str = "records";
+
+const KIB: usize = 1024;
+
+/// What it knows of the namespace's other objects.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Shelf {
+    /// The records that were made up to this time are in pages.
+    pub paged_until: Millis,
+    /// Up to this time, some runs have no record.
+    pub folded_until: Millis,
+    pub pages_bytes: usize,
+    pub totals_bytes: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Current {
+    /// It has counted all before this time, and nothing after.
+    pub as_of: Millis,
+    pub shelf: Shelf,
+    pub books: Books,
+    pub runs: Runs,
+    /// Oldest first.
+    pub records: Vec<Run>,
+}
+
+impl Current {
+    pub fn of(object: &Object) -> Result<Self, String> {
+        Ok(Self {
+            as_of: object.as_of,
+            shelf: object.unpack(SHELF)?,
+            books: object.unpack(BOOKS)?,
+            runs: object.unpack(OPEN)?,
+            records: object.unpack(RECORDS)?,
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.books.is_empty() && self.runs.open.is_empty() && self.records.is_empty() && self.shelf.totals_bytes == 0
+    }
+
+    /// Counts what the snapshot holds of the time since `as_of`. Returns the new records.
+    pub fn take_in(&mut self, snapshot: &Snapshot, history_began: Millis) -> Vec<Run> {
+        let window = Span { start: self.as_of.max(snapshot.at - TOTALS_KEPT), end: snapshot.at };
+        let records = self.runs.take_in(snapshot, window, history_began, &mut self.books);
+        self.records.extend_from_slice(&records);
+        self.shelf.folded_until = self.shelf.folded_until.max(snapshot.folded_until);
+        self.as_of = snapshot.at;
+        records
+    }
+
+    pub fn days(&self) -> &[Day] {
+        self.books.days()
+    }
+
+    /// Gives up what is too old, or too large for its part of the namespace's `room`. An object can hold 1.5 MiB.
+    pub fn pack(&mut self, room: usize) -> Object {
+        self.books.expire(self.as_of);
+        let mut books = pack(&self.books);
+        for step in Step::FOR_OPEN_DAYS {
+            if stored_size(&books) > (room / 16).clamp(8 * KIB, 128 * KIB) {
+                self.books.thin(step);
+                books = pack(&self.books);
+            }
+        }
+
+        let mut open = pack(&self.runs);
+        while stored_size(&open) > (room / 4).clamp(16 * KIB, 600 * KIB) && self.runs.shrink() {
+            open = pack(&self.runs);
+        }
+
+        self.drop_records(self.records.partition_point(|run| run.recorded < self.as_of - RUNS_KEPT));
+        let mut records = pack(&self.records);
+        while stored_size(&records) > (room / 6).clamp(4 * KIB, 400 * KIB) {
+            self.drop_records(self.records.len().div_ceil(4));
+            records = pack(&self.records);
+        }
+
+        let chunks = [(SHELF, pack(&self.shelf)), (BOOKS, books), (OPEN, open), (RECORDS, records)];
+        let mut object = Object::new(self.as_of, BTreeMap::from(chunks.map(|(name, chunk)| (name.to_owned(), chunk))));
+        object.bytes = 2 * (object.bytes + self.shelf.totals_bytes) + self.shelf.pages_bytes;
+        object
+    }
+
+    /// Their hours are in the totals already.
+    fn drop_records(&mut self, oldest: usize) {
+        for run in self.records.drain(..oldest) {
+            self.shelf.folded_until = self.shelf.folded_until.max(run.facts.ended.unwrap_or(run.recorded));
+        }
+    }
+
+    /// The records of a stored `current` as a page, if they are enough for one.
+    pub fn page_of(object: &Object, room: usize) -> Option<Object> {
+        let records = object.chunks.get(RECORDS)?;
+        let is_full = stored_size(records) > (room / 24).clamp(2 * KIB, 32 * KIB);
+        is_full.then(|| Object::new(object.as_of, BTreeMap::from([(RECORDS.to_owned(), records.clone())])))
+    }
+}

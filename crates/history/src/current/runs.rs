@@ -1,0 +1,169 @@
+//! Joins a journal's tracks to the runs that history knows, and makes each ended run a record once.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use sparkquota_ledger::{Millis, Span};
+
+use super::books::{Books, Entries, Terms};
+use crate::journal::{Kind, Payer, REMEMBERED, Snapshot, Track};
+use crate::{About, Facts, MINUTE, Outcome, Run, Spender};
+
+/// A client that has had no executor for this long has ended. If it asks again, that is another run.
+const CLIENT_PAUSE: Millis = MINUTE;
+const MOST_RECENT: usize = 500;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Recorded {
+    id: String,
+    ended: Millis,
+    recorded: Millis,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Runs {
+    pub open: Vec<Run>,
+    /// Replicas see a run end at slightly different times, so the latest records are known by name. Oldest first.
+    recent: Vec<Recorded>,
+    /// A run that ended before this has had its chance of a record.
+    settled_until: Millis,
+}
+
+/// A run while tracks are being joined to it.
+struct Joined<'a> {
+    run: Run,
+    is_alive: bool,
+    payer: Option<&'a Payer>,
+}
+
+fn terms(payer: &Payer) -> Terms<'_> {
+    payer.as_ref().map_or_else(Terms::default, |(quota, rules)| Terms { quota, rules: Some(rules) })
+}
+
+impl Runs {
+    /// Whether a client's run will become a record if nothing more happens.
+    pub fn has_a_paused_client(&self) -> bool {
+        self.open.iter().any(|run| !run.facts.has_driver && run.facts.ended.is_some())
+    }
+
+    pub fn take_in(&mut self, snapshot: &Snapshot, window: Span, history_began: Millis, books: &mut Books) -> Vec<Run> {
+        let mut entries = books.open(window);
+        let mut runs = BTreeMap::new();
+        for run in std::mem::take(&mut self.open) {
+            runs.insert(run.id.clone(), Joined { run, is_alive: false, payer: None });
+        }
+        let recent: BTreeMap<&str, Millis> = self.recent.iter().map(|it| (it.id.as_str(), it.ended)).collect();
+        let drivers: BTreeSet<_> = snapshot.tracks.iter().filter(|it| it.facts.has_driver).map(|it| it.owner).collect();
+
+        for track in &snapshot.tracks {
+            // The executors of a deleted driver still belong to its run.
+            let owner = track.owner.map(|owner| owner.to_string());
+            let is_driver =
+                |id: &String| drivers.contains(&track.owner) || runs.contains_key(id) || recent.contains_key(&**id);
+            let id = owner.filter(is_driver).unwrap_or_else(|| track.app_id.to_string());
+
+            let is_open =
+                runs.get(&id).is_some_and(|known| track.closed.is_none_or(|at| at >= known.run.facts.submitted));
+            let over_at = if track.kind == Kind::Found { track.facts.ended } else { track.closed };
+            if track.kind == Kind::Found && !is_open && track.closed.is_some() && over_at < Some(history_began) {
+                // Only its driver is left to tell of it, and that is no true account.
+                continue;
+            }
+            let is_recorded = recent.get(id.as_str()).is_some_and(|ended| track.facts.submitted <= *ended)
+                || (!is_open && over_at.is_some_and(|at| at < self.settled_until));
+            if track.kind == Kind::HoursOnly || is_recorded {
+                charge(&mut entries, track, window, &mut Run { facts: track.facts.clone(), ..Run::default() });
+                continue;
+            }
+            let new = || Run { id: id.clone(), facts: track.facts.clone(), ..Run::default() };
+            let joined = runs.entry(id.clone()).or_insert_with(|| Joined { run: new(), is_alive: false, payer: None });
+            joined.run.facts.merge(&track.facts);
+            joined.is_alive |= track.closed.is_none_or(|closed| closed >= window.end);
+            joined.payer = Some(&track.payer);
+            charge(&mut entries, track, window, &mut joined.run);
+        }
+
+        let mut records = Vec::new();
+        for Joined { mut run, is_alive, payer } in runs.into_values() {
+            let Some(ended) = settle_end(&mut run.facts, is_alive, window) else {
+                self.open.push(run);
+                continue;
+            };
+            let terms = payer.map_or(Terms { quota: &run.facts.quota, rules: None }, terms);
+            entries.count(terms, &Spender::of(&run.facts.about), ended, &run.facts.counts_at_end(ended));
+            run.recorded = window.end;
+            records.push(run);
+        }
+        records.sort_by_key(|run| run.facts.ended);
+        self.remember(&records, window.end);
+        self.settled_until = self.settled_until.max(snapshot.folded_until);
+        records
+    }
+
+    fn remember(&mut self, records: &[Run], now: Millis) {
+        if records.is_empty() {
+            return;
+        }
+        for run in records {
+            self.recent.push(Recorded { id: run.id.clone(), ended: run.facts.ended.unwrap_or(now), recorded: now });
+        }
+        let old = self.recent.partition_point(|it| it.recorded < now - REMEMBERED);
+        self.forget(old.max(self.recent.len().saturating_sub(MOST_RECENT)));
+    }
+
+    fn forget(&mut self, oldest: usize) {
+        for forgotten in self.recent.drain(..oldest) {
+            self.settled_until = self.settled_until.max(forgotten.recorded);
+        }
+    }
+
+    /// Gives up something; false if nothing is left. The record of a run that is dropped here lacks its earlier hours,
+    /// which stay in the totals.
+    pub fn shrink(&mut self) -> bool {
+        if !self.recent.is_empty() {
+            self.forget(self.recent.len());
+        } else if self.open.iter().any(|run| !run.facts.about.labels.is_empty()) {
+            // The journal tells them again.
+            for run in &mut self.open {
+                run.facts.about = Arc::new(About { labels: BTreeMap::new(), ..About::clone(&run.facts.about) });
+            }
+        } else if !self.open.is_empty() {
+            self.open.sort_by_key(|run| Reverse(run.hours.cpu));
+            self.open.truncate(self.open.len() * 3 / 4);
+        } else {
+            return false;
+        }
+        true
+    }
+}
+
+/// Adds what the track has within the window to the run, and to the totals.
+fn charge(entries: &mut Entries, track: &Track, window: Span, run: &mut Run) {
+    let spender = Spender::of(&run.facts.about);
+    for stretch in &track.stretches {
+        run.hours += &entries.charge(terms(&stretch.payer), &spender, &stretch.slot);
+    }
+    for (at, counts) in track.counts.iter().filter(|(at, _)| window.contains(*at)) {
+        run.counts.add(counts);
+        entries.count(terms(&track.payer), &spender, *at, counts);
+    }
+}
+
+/// When the run ended, if it is over.
+fn settle_end(facts: &mut Facts, is_alive: bool, window: Span) -> Option<Millis> {
+    if is_alive {
+        if !facts.has_driver {
+            (facts.ended, facts.outcome) = (None, Outcome::Unknown);
+        }
+        return None;
+    }
+    // With no end, it vanished while no operator watched, and was last seen when history was last written.
+    let ended = *facts.ended.get_or_insert(window.start.max(facts.submitted));
+    if facts.started.is_some() && facts.outcome == Outcome::NeverStarted {
+        facts.outcome = Outcome::Ended;
+    }
+    (facts.has_driver || ended + CLIENT_PAUSE <= window.end).then_some(ended)
+}

@@ -1,0 +1,362 @@
+//! What one process has seen of one run, and has yet to store.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use sparkquota_footprint::{Labels, Resources, Uid, marks};
+use sparkquota_ledger::{
+    AppSighting, DeclaredSighting, DriverState, Millis, QuotaRules, RunEvent, RunKey, RunSighting, Span,
+};
+
+use crate::run::{Source, grow};
+use crate::{About, CARRIED_OVER, Counts, Facts, NOT_SPARK, OTHERS, Outcome, Slot};
+
+/// Labels that Spark and its launchers set. They say nothing of whose run it is.
+const MACHINE_LABELS: [&str; 9] = [
+    "spark-role",
+    "spark-app-selector",
+    "spark-app-name",
+    "spark-version",
+    "spark-exec-",
+    "sparkoperator.k8s.io/",
+    "spark.operator/",
+    "pod-template-hash",
+    "controller-revision-hash",
+];
+/// Labels are kept in the order of their keys, up to this length in all.
+const MOST_LABEL_BYTES: usize = 1024;
+
+/// A run with more stretches than this has those of the same few seconds joined.
+const FEW_STRETCHES: usize = 32;
+const FEW_SECONDS: Millis = 10_000;
+
+/// A quota's name and its rules; `None` for no quota.
+pub(crate) type Payer = Option<(Arc<str>, Arc<QuotaRules>)>;
+
+/// A time in which a run's pods did not change.
+#[derive(Clone, Debug)]
+pub(crate) struct Stretch {
+    pub slot: Slot,
+    pub payer: Payer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Watched,
+    /// It had ended when it was first seen.
+    Found,
+    /// It has hours and gets no record: pods that are not Spark's, or runs that the journal had no room for.
+    HoursOnly,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Track {
+    pub kind: Kind,
+    /// Its driver, or the pod that owns its executors.
+    pub owner: Option<Uid>,
+    /// Spark's id for it.
+    pub app_id: Box<str>,
+    pub facts: Facts,
+    /// When its last pod went.
+    pub closed: Option<Millis>,
+    pub payer: Payer,
+    pub stretches: Vec<Stretch>,
+    pub counts: Vec<(Millis, Counts)>,
+    /// The stretch that is under way.
+    since: Millis,
+    used: Resources,
+    running_executors: u32,
+    held_executors: u32,
+}
+
+pub(crate) fn same_payer(a: &Payer, b: &Payer) -> bool {
+    match (a, b) {
+        (Some(a), Some(b)) => a.0 == b.0 && Arc::ptr_eq(&a.1, &b.1),
+        (a, b) => a.is_none() && b.is_none(),
+    }
+}
+
+fn users_labels(pod: Option<&Labels>, declared: Option<&DeclaredSighting>) -> BTreeMap<String, String> {
+    let all = pod.into_iter().chain(declared.map(|declared| &declared.labels)).flat_map(Labels::iter);
+    let all: BTreeMap<_, _> = all.filter(|(key, _)| !MACHINE_LABELS.iter().any(|it| key.starts_with(it))).collect();
+    let (mut kept, mut bytes) = (BTreeMap::new(), 0);
+    for (key, value) in all {
+        bytes += key.len() + value.len();
+        if bytes <= MOST_LABEL_BYTES {
+            kept.insert(key.to_owned(), value.to_owned());
+        }
+    }
+    kept
+}
+
+impl Track {
+    fn new(kind: Kind, facts: Facts, at: Millis) -> Self {
+        Self {
+            kind,
+            owner: None,
+            app_id: "".into(),
+            facts,
+            closed: None,
+            payer: None,
+            stretches: Vec::new(),
+            counts: Vec::new(),
+            since: at,
+            used: Resources::ZERO,
+            running_executors: 0,
+            held_executors: 0,
+        }
+    }
+
+    fn hours_only(user: &str, name: &str, at: Millis) -> Self {
+        let about = About { name: name.to_owned(), user: user.to_owned(), ..About::default() };
+        Self::new(Kind::HoursOnly, Facts { about: Arc::new(about), ..Facts::default() }, at)
+    }
+
+    /// [`Track::see`] must follow.
+    pub fn of_run(app: &AppSighting, run: &RunSighting) -> Self {
+        if app.id.is_empty() {
+            return Self::hours_only(NOT_SPARK, NOT_SPARK, app.at);
+        }
+        let kind = if matches!(run.driver, Some(DriverState::Finished(_))) { Kind::Found } else { Kind::Watched };
+        let mut track = Self::new(kind, Facts { submitted: run.created, ..Facts::default() }, app.at);
+        track.app_id = run.labels.get(marks::SPARK_APP_SELECTOR).unwrap_or(&app.id).into();
+        if let RunKey::Owner(owner) = run.key {
+            track.owner = Some(owner);
+        }
+        track
+    }
+
+    /// For a SparkApplication that has no pod yet.
+    pub fn of_submission(app: &AppSighting, declared: &DeclaredSighting) -> Self {
+        let facts = Facts { submitted: app.at, size: declared.size.clone(), ..Facts::default() };
+        let mut track = Self::new(Kind::Watched, facts, app.at);
+        track.app_id = app.id.clone();
+        track.describe(app, &app.id, None, Source::SparkApplication);
+        track.payer = app.quota.clone();
+        track
+    }
+
+    /// Takes the hours and the counts of a user's runs that get no record.
+    pub fn of_others(user: &str, at: Millis) -> Self {
+        Self { closed: Some(at), ..Self::hours_only(user, OTHERS, at) }
+    }
+
+    pub fn carried_over() -> About {
+        About { name: CARRIED_OVER.to_owned(), user: CARRIED_OVER.to_owned(), ..About::default() }
+    }
+
+    fn describe(&mut self, app: &AppSighting, name: &str, labels: Option<&Labels>, source: Source) {
+        if self.kind == Kind::HoursOnly || source < self.facts.about.source {
+            return;
+        }
+        let schedule = app.declared.as_ref().and_then(|declared| declared.schedule.as_deref());
+        let about = About {
+            name: name.to_owned(),
+            schedule: schedule.unwrap_or_default().to_owned(),
+            user: app.user.to_string(),
+            labels: users_labels(labels, app.declared.as_ref()),
+            source,
+        };
+        if about != *self.facts.about {
+            self.facts.about = Arc::new(about);
+        }
+        self.facts.quota = app.quota.as_ref().map(|(name, _)| name.clone()).unwrap_or_default();
+    }
+
+    /// Stretches that begin at `unstored` or later may be joined.
+    pub fn see(&mut self, app: &AppSighting, run: &RunSighting, unstored: Millis) {
+        let executors = (run.running_executors, run.held_executors);
+        if run.used != self.used
+            || executors != (self.running_executors, self.held_executors)
+            || !same_payer(&app.quota, &self.payer)
+        {
+            self.end_stretch(app.at, unstored);
+            self.used = run.used.clone();
+            self.payer = app.quota.clone();
+            (self.running_executors, self.held_executors) = executors;
+        }
+        let source = match (&app.declared, run.driver) {
+            (Some(_), _) => Source::SparkApplication,
+            (None, Some(_)) => Source::Driver,
+            (None, None) => Source::Executor,
+        };
+        self.describe(app, &run.title, Some(&run.labels), source);
+        if let Some(declared) = app.declared.as_ref().filter(|_| self.facts.size.executor.is_zero()) {
+            grow(&mut self.facts.size, &declared.size);
+        }
+        grow(&mut self.facts.size, &run.size);
+        self.see_progress(run, app.at);
+    }
+
+    fn see_progress(&mut self, run: &RunSighting, at: Millis) {
+        let facts = &mut self.facts;
+        facts.has_driver |= run.driver.is_some();
+        // A release that the API server refused is no start.
+        facts.started = if run.driver == Some(DriverState::Held) { None } else { facts.started.or(run.started) };
+        if !facts.has_driver || facts.ended.is_some() {
+            return;
+        }
+        (facts.outcome, facts.ended) = match run.driver {
+            Some(DriverState::Held | DriverState::Running) => return,
+            Some(DriverState::Terminating) => (Outcome::Killed, None),
+            Some(DriverState::Finished(Some(exit))) if facts.outcome == Outcome::Unknown => {
+                (if exit.has_succeeded { Outcome::Succeeded } else { Outcome::Failed }, Some(at))
+            }
+            _ if facts.started.is_none() => (Outcome::NeverStarted, Some(at)),
+            _ => (Outcome::Killed, Some(at)),
+        };
+    }
+
+    /// Bills what the run's pods used since `from` while nobody watched, as far as they still tell.
+    pub fn catch_up(&mut self, app: &AppSighting, run: &RunSighting, from: Millis) {
+        let mut bill = |size: &Resources, start: Millis, end: Millis| {
+            let span = Span { start: start.max(from), end };
+            if span.length() > 0 {
+                let slot = Slot { span, hours: size.times(span.length()) };
+                self.stretches.push(Stretch { slot, payer: app.quota.clone() });
+            }
+        };
+        for (since, size) in &run.charged_since {
+            bill(size, *since, app.at);
+        }
+        if let Some(exited) = exit_time(run).map(|exited| exited.min(app.at)) {
+            bill(&run.size.driver, run.started.unwrap_or(exited), exited);
+            self.facts.ended = self.facts.ended.map(|ended| ended.min(exited));
+        }
+    }
+
+    /// Its pods were seen to go.
+    pub fn close(&mut self, at: Millis, unstored: Millis) {
+        self.end_stretch(at, unstored);
+        let facts = &mut self.facts;
+        if facts.ended.is_none() {
+            facts.ended = Some(at);
+            facts.outcome = match facts.started {
+                None => Outcome::NeverStarted,
+                Some(_) if facts.has_driver => Outcome::Killed,
+                Some(_) => Outcome::Ended,
+            };
+        }
+        self.closed = Some(at);
+        self.stop();
+    }
+
+    /// Forgets what was seen from `at` on, and bills nothing more until it is sighted again.
+    pub fn pause(&mut self, at: Millis) {
+        self.end_stretch(at, Millis::MAX);
+        self.keep_only(Span { start: Millis::MIN, end: at });
+        self.stop();
+    }
+
+    /// It was gone when the watches were back.
+    pub fn close_unseen(&mut self, last_seen: Millis) {
+        self.facts.ended.get_or_insert(last_seen.max(self.facts.submitted));
+        self.closed = Some(last_seen);
+    }
+
+    fn stop(&mut self) {
+        self.used = Resources::ZERO;
+        (self.running_executors, self.held_executors) = (0, 0);
+    }
+
+    pub fn is_running(&self) -> bool {
+        !self.used.is_zero()
+    }
+
+    /// Brings its stretches up to `at`.
+    pub fn end_stretch(&mut self, at: Millis, unstored: Millis) {
+        let span = Span { start: self.since, end: at };
+        self.since = self.since.max(at);
+        if span.length() == 0 || self.used.is_zero() {
+            return;
+        }
+        if self.held_executors > 0 && self.facts.ended.is_none() {
+            let (held, running) = (Millis::from(self.held_executors), Millis::from(self.running_executors));
+            let slowed = span.length().saturating_mul(held) / (held + running);
+            self.count(at - 1, Counts { slowed, ..Counts::default() }, unstored);
+        }
+        let slot = Slot { span, hours: self.used.times(span.length()) };
+        let has_many = self.stretches.len() > FEW_STRETCHES;
+        if let Some(last) = self.stretches.last_mut()
+            && has_many
+            && last.slot.span.start >= unstored
+            && last.slot.span.start / FEW_SECONDS == at / FEW_SECONDS
+            && same_payer(&last.payer, &self.payer)
+        {
+            return last.slot.join(&slot);
+        }
+        // Most runs have few, and a vector would make room for four.
+        self.stretches.reserve_exact(usize::from(!has_many));
+        self.stretches.push(Stretch { slot, payer: self.payer.clone() });
+    }
+
+    pub fn note(&mut self, at: Millis, event: RunEvent, unstored: Millis) {
+        let mut counts = Counts::default();
+        match event {
+            RunEvent::Eviction => counts.evictions = 1,
+            RunEvent::OomKill => counts.oom_kills = 1,
+            RunEvent::CpuSampled(cpu) => counts.cpu = cpu,
+        }
+        self.count(at, counts, unstored);
+    }
+
+    pub fn count(&mut self, at: Millis, counts: Counts, unstored: Millis) {
+        let has_many = self.counts.len() > FEW_STRETCHES;
+        if let Some((since, last)) = self.counts.last_mut()
+            && has_many
+            && *since >= unstored
+            && *since / FEW_SECONDS == at / FEW_SECONDS
+        {
+            return last.add(&counts);
+        }
+        self.counts.push((at, counts));
+    }
+
+    pub fn keep_only(&mut self, span: Span) {
+        self.stretches.retain_mut(|stretch| match stretch.slot.part(span) {
+            Some(part) => {
+                stretch.slot = part;
+                true
+            }
+            None => false,
+        });
+        self.counts.retain(|(at, _)| span.contains(*at));
+        self.stretches.shrink_to_fit();
+        self.counts.shrink_to_fit();
+    }
+
+    /// Joins neighbours over longer and longer times until at most `most` are left, but none across `stored`.
+    pub fn coarsen(&mut self, most: usize, stored: Millis) {
+        let mut grain = FEW_SECONDS * 90;
+        while self.stretches.len().max(self.counts.len()) > most && grain < crate::TOTALS_KEPT {
+            let group = |time: Millis| (time < stored, time / grain);
+            let quota = |stretch: &Stretch| stretch.payer.as_ref().map(|(name, _)| name.clone());
+            self.stretches.sort_by_cached_key(|it| (group(it.slot.span.start), quota(it)));
+            self.stretches.dedup_by(|later, earlier| {
+                let (ours, theirs) = (earlier.slot.span, later.slot.span);
+                let joins = group(ours.start) == group(theirs.start)
+                    && ours.end.max(theirs.end) - ours.start <= 2 * grain
+                    && quota(earlier) == quota(later);
+                if joins {
+                    earlier.slot.join(&later.slot);
+                }
+                joins
+            });
+            self.counts.sort_by_key(|(at, _)| *at);
+            self.counts.dedup_by(|later, earlier| {
+                let joins = group(earlier.0) == group(later.0);
+                if joins {
+                    earlier.1.add(&later.1);
+                }
+                joins
+            });
+            grain *= 4;
+        }
+    }
+}
+
+/// When its driver exited, if it has. A driver that no kubelet ran took no time.
+pub(crate) fn exit_time(run: &RunSighting) -> Option<Millis> {
+    let Some(DriverState::Finished(Some(exit))) = run.driver else { return None };
+    Some(exit.at.map_or(run.started.unwrap_or(run.created), |seconds| seconds.saturating_mul(1000)))
+}

@@ -1,0 +1,66 @@
+//! `--price`, and the orders that `history` and `report` share.
+
+use std::collections::BTreeMap;
+
+use clap::ValueEnum;
+use sparkquota_footprint::{Resource, Resources};
+use sparkquota_history::hours;
+use sparkquota_ledger::CpuUse;
+
+/// For one hour of a core, a GiB or a piece.
+#[derive(Clone, Debug, Default)]
+pub struct Prices(BTreeMap<Resource, f64>);
+
+impl Prices {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let mut prices = BTreeMap::new();
+        for pair in text.split(',').map(str::trim) {
+            let Some((name, price)) = pair.split_once('=') else {
+                return Err(format!("{pair:?} is no price; write cpu=0.04,memory=0.005, with a point for decimals"));
+            };
+            let resource = Resource::named(name.trim());
+            if !resource.is_well_named() || !(resource.is_compute() || resource.is_bytes()) {
+                return Err(format!("{name:?} is not cpu, memory, pods or a device such as nvidia.com/gpu"));
+            }
+            let Some(price) = price.trim().parse::<f64>().ok().filter(|price| price.is_finite() && *price >= 0.0)
+            else {
+                return Err(format!("the price of {resource}, {price:?}, is not a number such as 0.04"));
+            };
+            if prices.insert(resource, price).is_some() {
+                return Err(format!("{name} has two prices"));
+            }
+        }
+        Ok(Self(prices))
+    }
+
+    pub fn of(&self, resource: &Resource) -> f64 {
+        self.0.get(resource).copied().unwrap_or(0.0)
+    }
+
+    pub fn cost(&self, metered: &Resources) -> f64 {
+        self.0.iter().map(|(resource, price)| price * hours(resource, metered.get(resource))).sum()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Resource, f64)> {
+        self.0.iter().map(|(resource, price)| (resource, *price))
+    }
+}
+
+/// The most comes first.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum SortBy {
+    /// The longest wait to start
+    Wait,
+    /// By --price, or else by core-hours
+    Cost,
+    /// Core-hours that were requested and not used
+    Waste,
+}
+
+/// The core-hours that were not used, if the samples hold for all of them. `None` without a sample.
+pub fn waste(cpu_hours: f64, cpu: CpuUse) -> Option<f64> {
+    Some(cpu_hours * (1.0 - cpu.percent()? / 100.0).max(0.0))
+}
+
+pub const NO_SAMPLES: &str =
+    "No cpu use was sampled, so waste is unknown. It needs metrics.k8s.io, as metrics-server serves it.";

@@ -1,0 +1,201 @@
+//! Adds up history's days by namespace, quota, pool, user, application or label.
+
+use std::collections::BTreeMap;
+
+use jiff::tz::TimeZone;
+use sparkquota_footprint::{Limits, Resource, Resources};
+use sparkquota_history::{Counts, Day, OTHERS, Spender, hours};
+use sparkquota_ledger::{Millis, Span};
+
+use super::periods::{Periods, Spans, Which};
+use crate::prices::{self, Prices, SortBy};
+use crate::stored::Histories;
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum By {
+    Namespace,
+    Quota,
+    Pool,
+    User,
+    App,
+    Label(String),
+}
+
+impl By {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        match text {
+            "namespace" => Ok(Self::Namespace),
+            "quota" => Ok(Self::Quota),
+            "pool" => Ok(Self::Pool),
+            "user" => Ok(Self::User),
+            "app" | "application" => Ok(Self::App),
+            _ => match text.strip_prefix("label=") {
+                Some(key) if !key.is_empty() && !key.contains(['=', ',']) => Ok(Self::Label(key.to_owned())),
+                _ => Err("use namespace, quota, pool, user, app, or a label's key as in label=team".to_owned()),
+            },
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Namespace => "namespace",
+            Self::Quota => "quota",
+            Self::Pool => "pool",
+            Self::User => "user",
+            Self::App => "app",
+            Self::Label(key) => key,
+        }
+    }
+
+    /// Whether the same name in two namespaces means two things.
+    pub fn is_namespaced(&self) -> bool {
+        matches!(self, Self::Quota | Self::App)
+    }
+
+    fn group_of<'a>(&self, namespace: &'a str, day: &'a Day, spender: &'a Spender) -> &'a str {
+        match self {
+            Self::Namespace => namespace,
+            Self::Quota => &day.quota,
+            Self::Pool => &day.pool,
+            Self::User => &spender.user,
+            Self::App => &spender.app,
+            Self::Label(key) => match spender.labels.get(key) {
+                Some(value) => value,
+                None if spender.lacks_labels => OTHERS,
+                None => "",
+            },
+        }
+    }
+
+    /// For a group with an empty name.
+    pub fn nameless(&self) -> &'static str {
+        if *self == Self::User { "<unknown>" } else { "<none>" }
+    }
+}
+
+pub struct Group {
+    pub name: String,
+    pub period: Which,
+    /// Each is empty unless all its hours have the same.
+    pub namespace: String,
+    pub quota: String,
+    /// The part of the period that was metered.
+    pub span: Span,
+    pub zone: TimeZone,
+    /// In amount × milliseconds.
+    pub hours: Resources,
+    pub counts: Counts,
+    /// In core-hours, from the applications that have samples.
+    wasted: Option<f64>,
+    pub budget: Limits,
+}
+
+impl Group {
+    pub fn cpu_hours(&self) -> f64 {
+        hours(&Resource::Cpu, self.hours.cpu)
+    }
+
+    /// Without prices, its core-hours.
+    pub fn cost(&self, prices: Option<&Prices>) -> f64 {
+        prices.map_or_else(|| self.cpu_hours(), |prices| prices.cost(&self.hours))
+    }
+
+    pub fn waste(&self) -> Option<f64> {
+        self.wasted
+    }
+
+    pub fn mean_wait(&self) -> Option<Millis> {
+        self.counts.waited.checked_div(self.counts.runs.into())
+    }
+}
+
+/// Where a period cuts a day, each spender gets the same part of its hours as the quota has inside the period. Runs count
+/// on the side that has the middle of the day.
+struct Cut {
+    /// `None` for all of it.
+    inside_and_whole: Option<(Resources, Resources)>,
+    has_its_runs: bool,
+}
+
+impl Cut {
+    fn of(day: &Day, period: Span) -> Option<Self> {
+        let inside = day.span.overlap(period);
+        let has_its_runs = period.contains(day.span.start + day.span.length() / 2);
+        if inside == day.span {
+            return Some(Self { inside_and_whole: None, has_its_runs });
+        }
+        if inside.length() == 0 {
+            return None;
+        }
+        let (inside, whole) = (day.hours_in(period), day.hours_in(Span::ALWAYS));
+        if inside == whole && !whole.is_zero() {
+            return Some(Self { inside_and_whole: None, has_its_runs: true });
+        }
+        let has_its_runs = has_its_runs && (whole.is_zero() || !inside.is_zero());
+        Some(Self { inside_and_whole: Some((inside, whole)), has_its_runs })
+    }
+
+    fn part_of(&self, hours: &Resources) -> Resources {
+        let Some((inside, whole)) = &self.inside_and_whole else { return hours.clone() };
+        let part = |resource: &Resource| inside.get(resource) as f64 / whole.get(resource).max(1) as f64;
+        hours.iter().map(|(resource, amount)| (resource.clone(), (amount as f64 * part(resource)) as i128)).collect()
+    }
+}
+
+pub fn sum(histories: &Histories, periods: &Periods, by: &By) -> Vec<Group> {
+    let mut groups: BTreeMap<(Which, &str, &str), Group> = BTreeMap::new();
+    for (namespace, history) in histories {
+        let mut quotas: BTreeMap<&str, Spans> = BTreeMap::new();
+        let counted_until = if history.is_busy() { history.as_of() } else { periods.now.max(history.as_of()) };
+        for day in history.days() {
+            let spans = quotas.entry(&day.quota).or_insert_with(|| periods.of(namespace, history, &day.quota));
+            let metered = Span { start: history.since(&day.quota).unwrap_or(day.span.start), end: counted_until };
+            for (period, span) in &spans.each {
+                let Some(cut) = Cut::of(day, *span) else { continue };
+                for (spender, spent) in &day.spenders {
+                    let (name, part) = (by.group_of(namespace, day, spender), cut.part_of(&spent.hours));
+                    if part.is_zero() && !cut.has_its_runs {
+                        continue;
+                    }
+                    let key = (*period, if by.is_namespaced() { namespace.as_str() } else { "" }, name);
+                    let group = groups.entry(key).or_insert_with(|| Group {
+                        name: name.to_owned(),
+                        period: *period,
+                        namespace: namespace.clone(),
+                        quota: day.quota.clone(),
+                        span: span.overlap(metered),
+                        zone: spans.zone.clone(),
+                        hours: Resources::ZERO,
+                        counts: Counts::default(),
+                        wasted: None,
+                        budget: if *period == Which::Current { spans.budget.clone() } else { Limits::NONE },
+                    });
+                    if group.namespace != *namespace {
+                        group.namespace.clear();
+                    }
+                    if group.quota != day.quota {
+                        group.quota.clear();
+                    }
+                    group.span = group.span.joined(span.overlap(metered));
+                    group.hours += &part;
+                    if let Some(wasted) = prices::waste(hours(&Resource::Cpu, part.cpu), spent.counts.cpu) {
+                        *group.wasted.get_or_insert(0.0) += wasted;
+                    }
+                    if cut.has_its_runs {
+                        group.counts.add(&spent.counts);
+                    }
+                }
+            }
+        }
+    }
+    groups.into_values().collect()
+}
+
+pub fn sort(groups: &mut [Group], order: SortBy, prices: Option<&Prices>) {
+    let weight = |group: &Group| match order {
+        SortBy::Wait => group.counts.longest_wait as f64,
+        SortBy::Cost => group.cost(prices),
+        SortBy::Waste => group.waste().unwrap_or(-1.0),
+    };
+    groups.sort_by(|a, b| a.period.cmp(&b.period).then(weight(b).total_cmp(&weight(a))));
+}

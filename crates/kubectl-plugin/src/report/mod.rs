@@ -1,0 +1,65 @@
+//! `report`: who spent what.
+//!
+//! ```text
+//! statuses ─► metered.rs ─┐
+//! history ──► groups.rs ──┴─► lines.rs (table, CSV, JSON)   or   page.rs (HTML)
+//! ```
+
+mod charts;
+mod groups;
+mod lines;
+mod metered;
+mod page;
+mod periods;
+
+use anyhow::Result;
+use clap::Args;
+
+use groups::By;
+use periods::Periods;
+
+use crate::cluster::Access;
+use crate::dates::Dates;
+use crate::output::{self, Format, note};
+use crate::prices::{NO_SAMPLES, Prices, SortBy};
+use crate::stored::{self, Wanted};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// namespace, quota, pool, user, app or label=KEY
+    #[arg(long, value_parser = By::parse)]
+    by: Option<By>,
+    #[command(flatten)]
+    dates: Dates,
+    /// For an hour of a core, a GiB or a device, as in cpu=0.04,memory=0.005
+    #[arg(long, value_name = "PRICES", value_parser = Prices::parse)]
+    price: Option<Prices>,
+    /// Without it: cost
+    #[arg(long)]
+    sort_by: Option<SortBy>,
+}
+
+pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Result<()> {
+    let Arguments { by, dates, price, sort_by } = arguments;
+    dates.check()?;
+    let (cluster, prices) = (access.connect().await?, price.as_ref());
+    if by.is_none() && !dates.is_given() && sort_by.is_none() && format != Format::Html {
+        return metered::print(&cluster, format, prices).await;
+    }
+    let by = by.clone().unwrap_or(if format == Format::Html { By::Namespace } else { By::Quota });
+    let periods = Periods::read(&cluster, *dates, by == By::Quota && format != Format::Html).await;
+    let histories = stored::read(&cluster, Wanted::Totals, periods.widest()).await?;
+    if format == Format::Html {
+        return output::write(&page::render(&cluster, &histories, &periods, &by, prices)?);
+    }
+    let mut groups = groups::sum(&histories, &periods, &by);
+    groups::sort(&mut groups, sort_by.unwrap_or(SortBy::Cost), prices);
+    if *sort_by == Some(SortBy::Waste) && !groups.is_empty() && groups.iter().all(|group| group.waste().is_none()) {
+        note(NO_SAMPLES);
+    }
+    if groups.is_empty() && format == Format::Table {
+        note(&format!("No hours found{}.", cluster.scope()));
+        return Ok(());
+    }
+    lines::print_groups(&groups, &by, format, prices, access.all_namespaces)
+}

@@ -1,0 +1,115 @@
+//! Reads stored history with the caller's rights. A tenant gets its namespace's; an administrator gets the archive too.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, bail};
+use sparkquota_footprint::launcher::Object as ApiObject;
+use sparkquota_history::{History, MINUTE, Part, Place, rfc3339};
+use sparkquota_ledger::{Millis, Span};
+use sparkquota_reconciler::api::{self, Listing};
+use sparkquota_reconciler::history::objects::{self, AS_OF, NAMESPACE, PART};
+
+use crate::cluster::Cluster;
+use crate::dates;
+use crate::output::note;
+
+/// A namespace in which something runs is written far more often.
+const STALE_AFTER: Millis = 15 * MINUTE;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wanted {
+    Runs,
+    Totals,
+}
+
+/// By namespace.
+pub type Histories = BTreeMap<String, History>;
+
+struct Reader<'a> {
+    cluster: &'a Cluster,
+    span: Span,
+    histories: Histories,
+    /// The `as_of` of each part that was read whole.
+    read: BTreeMap<(String, Part), Millis>,
+}
+
+/// An object that cannot be read is named, and the rest is read.
+pub async fn read(cluster: &Cluster, wanted: Wanted, span: Span) -> Result<Histories> {
+    let mut reader = Reader { cluster, span, histories: Histories::new(), read: BTreeMap::new() };
+    reader.read_namespaces(Part::Current, "").await?;
+    reader.read_archive(Part::Current).await?;
+    match wanted {
+        Wanted::Runs => reader.read_namespaces(Part::Runs(0), &format!(",{AS_OF}%3E{}", span.start.max(1) - 1)).await?,
+        Wanted::Totals => {
+            reader.read_namespaces(Part::Totals, "").await?;
+            reader.read_archive(Part::Totals).await?;
+        }
+    }
+    let is_stale = |history: &History| history.is_busy() && history.as_of() < span.end.min(dates::now() - STALE_AFTER);
+    let stale: BTreeSet<_> = reader.histories.values().filter(|it| is_stale(it)).map(History::as_of).collect();
+    if let Some(oldest) = stale.first() {
+        note(&format!("warning: history is counted only up to {}; is the operator running?", rfc3339(*oldest)));
+    }
+    Ok(reader.histories)
+}
+
+impl Reader<'_> {
+    async fn read_namespaces(&mut self, part: Part, more_labels: &str) -> Result<()> {
+        let cluster = self.cluster;
+        let collection = objects::collection(Place::Namespace, cluster.namespace.as_deref());
+        let path = format!("{collection}?labelSelector={PART}%3D{}{more_labels}", objects::label_of(part));
+        let listing = Listing::Whole { per_page: 50 };
+        match api::list(&cluster.client, &path, listing, |object| self.add(Place::Namespace, &object)).await {
+            Ok(()) => Ok(()),
+            Err(failure) if failure.is(404) => bail!("this cluster keeps no history: install or upgrade SparkQuota"),
+            Err(failure) => bail!("cannot read history{}: {failure}", cluster.scope()),
+        }
+    }
+
+    /// Only what the namespaces lack.
+    async fn read_archive(&mut self, part: Part) -> Result<()> {
+        let (client, collection) = (&self.cluster.client, objects::collection(Place::Archive, None));
+        let only = self.cluster.namespace.as_ref().map(|it| format!(",{NAMESPACE}%3D{it}")).unwrap_or_default();
+        let path = format!("{collection}?labelSelector={PART}%3D{}{only}", objects::label_of(part));
+        let mut names = Vec::new();
+        let note_if_newer = |ApiObject { metadata, .. }| {
+            if let Some((namespace, part)) = objects::identify(Place::Archive, &metadata)
+                && self
+                    .read
+                    .get(&(namespace.to_owned(), part))
+                    .is_none_or(|read| Some(*read) < objects::as_of(&metadata))
+            {
+                names.push(metadata.name);
+            }
+        };
+        match api::list(client, &path, Listing::Metadata, note_if_newer).await {
+            Err(failure) if failure.is(403) && self.cluster.namespace.is_some() => return Ok(()),
+            Err(failure) => note(&format!("warning: deleted namespaces are left out: {failure}")),
+            Ok(()) => {}
+        }
+        for name in names {
+            if let Some(object) = api::get(client, &format!("{collection}/{name}")).await? {
+                self.add(Place::Archive, &object);
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, place: Place, stored: &ApiObject) {
+        let Some((namespace, part)) = objects::identify(place, &stored.metadata) else { return };
+        let history = self.histories.entry(namespace.to_owned()).or_insert_with(|| History::new(self.span));
+        let added = objects::decode(stored).and_then(|object| {
+            let as_of = object.as_of;
+            history.add(part, object).map(|()| as_of)
+        });
+        match added {
+            Ok(as_of) => drop(self.read.insert((namespace.to_owned(), part), as_of)),
+            Err(problem) => {
+                note(&format!(
+                    "warning: {} is left out: {problem}",
+                    objects::title(place, namespace, &stored.metadata.name)
+                ));
+            }
+        }
+    }
+}

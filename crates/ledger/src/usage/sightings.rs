@@ -1,0 +1,179 @@
+//! Describes applications as they change, for history. The meters move at the same moments, so both count the same hours.
+
+use std::collections::BTreeMap;
+
+use slotmap::Key;
+use sparkquota_footprint::{Resources, Role};
+
+use super::{GroupKind, Run, State, Usage};
+use crate::model::{
+    AppHandle, AppId, AppSighting, CpuSample, CpuUse, DeclaredSighting, DriverState, JobSize, Millis, RunEvent,
+    RunSighting, Sighting,
+};
+
+fn handle(app: AppId) -> AppHandle {
+    app.data().as_ffi()
+}
+
+impl Usage {
+    /// Gives a first sighting of each application. Later ones wait for [`Usage::take_sightings`].
+    pub fn start_sightings(&mut self, mut each: impl FnMut(AppSighting)) {
+        self.sightings = Some(Vec::new());
+        for (id, app) in self.workloads.iter() {
+            let Some(mut sighting) = self.sight(id) else { continue };
+            for (run, sighted) in app.runs().iter().zip(&mut sighting.runs) {
+                sighted.charged_since = self.charged_since(run);
+            }
+            each(sighting);
+        }
+    }
+
+    pub fn stop_sightings(&mut self) {
+        self.sightings = None;
+    }
+
+    pub fn take_sightings(&mut self) -> Vec<Sighting> {
+        self.sightings.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    pub(super) fn tell(&mut self, sighting: Sighting) {
+        if let Some(sightings) = &mut self.sightings {
+            sightings.push(sighting);
+        }
+    }
+
+    /// Before their applications are sighted again: a pod's last news may also end its run.
+    pub(super) fn tell_events(&mut self) {
+        for (app, run, event) in self.workloads.take_events() {
+            self.tell(Sighting::Event { app: handle(app), run, at: self.now, event });
+        }
+    }
+
+    /// After the application was booked.
+    pub(super) fn tell_of(&mut self, id: AppId) {
+        if self.sightings.is_some() {
+            match self.sight(id) {
+                Some(sighting) => self.tell(Sighting::App(Box::new(sighting))),
+                None => self.tell(Sighting::AppGone { app: handle(id), at: self.now }),
+            }
+        }
+    }
+
+    pub fn tell_cpu_use(&mut self, sample: &CpuSample) {
+        let mut events = Vec::new();
+        for (id, app) in self.workloads.iter().filter(|(_, app)| !app.is_other_pods()) {
+            for run in app.runs() {
+                let cpu = self.cpu_use(id, run, sample);
+                if cpu.requested > 0 {
+                    let event = RunEvent::CpuSampled(cpu);
+                    events.push(Sighting::Event { app: handle(id), run: run.key().clone(), at: self.now, event });
+                }
+            }
+        }
+        events.into_iter().for_each(|event| self.tell(event));
+    }
+
+    pub fn cpu_use(&self, app: AppId, run: &Run, sample: &CpuSample) -> CpuUse {
+        let mut cpu = CpuUse::default();
+        for pod in run.pods().map(|key| &self.workloads.pods()[key]) {
+            if pod.state.is_charged()
+                && let Some(used) = sample.get(self.workloads[app].namespace(), &pod.name())
+            {
+                let requested = pod.shape().size.cpu.try_into().unwrap_or(i64::MAX);
+                cpu.add(CpuUse { used: used.into(), requested });
+            }
+        }
+        cpu
+    }
+
+    /// `None` if it is gone, or is of no concern to history.
+    fn sight(&self, id: AppId) -> Option<AppSighting> {
+        let (app, booked) = (self.workloads.get(id)?, self.books.get(id)?);
+        if app.is_schedule() || (app.is_other_pods() && booked.quota.is_none()) {
+            return None;
+        }
+        let declared = app.declared().map(|declared| {
+            let mut size = JobSize { min_executors: self.workloads.stated_minimum(declared), ..JobSize::default() };
+            if let Ok(footprint) = &declared.footprint {
+                size.driver = footprint.driver.clone();
+                size.executor = footprint.executor.clone();
+                size.executors = footprint.count.initial;
+            }
+            let schedule = declared.schedule.as_ref().map(|schedule| schedule.name.clone());
+            DeclaredSighting { stage: declared.stage, labels: declared.labels.clone(), schedule, size }
+        });
+        let quota = booked.quota.map(|quota| &self.quotas[quota]);
+        Some(AppSighting {
+            app: handle(id),
+            at: self.now,
+            namespace: app.namespace().clone(),
+            id: app.name().id.clone(),
+            quota: quota.map(|quota| (quota.key().name.clone(), quota.shared_rules())),
+            user: booked.entry.user.clone(),
+            declared,
+            runs: app.runs().iter().filter_map(|run| self.sight_run(id, run)).collect(),
+        })
+    }
+
+    fn sight_run(&self, app: AppId, run: &Run) -> Option<RunSighting> {
+        let pods = self.workloads.pods();
+        let lead = &pods[run.lead()?];
+        let count = |kind| u32::try_from(run.count(kind)).unwrap_or(u32::MAX);
+        let running_executors = count(GroupKind::Running);
+        let held_executors = count(GroupKind::Held) + count(GroupKind::Blocked);
+        let mut size = JobSize { executors: running_executors + held_executors, ..JobSize::default() };
+        size.min_executors = lead.shape().min_executors.clone().and_then(Result::ok);
+
+        let mut used = Resources::ZERO;
+        for group in run.all_groups() {
+            if !matches!(group.kind(), GroupKind::Held | GroupKind::Blocked) {
+                used += group.size();
+            }
+            let sample = group.sample();
+            if sample.role == Role::Executor && (sample.profile == 0 || size.executor.is_zero()) {
+                size.executor = sample.size.clone();
+            }
+        }
+        if let Some(footprint) = run.inquiry().footprint().filter(|_| size.executor.is_zero()) {
+            size.executor = footprint.executor.clone();
+            size.executors = footprint.count.initial;
+        }
+        let mut driver = None;
+        if run.driver().is_some() {
+            size.driver = lead.shape().size.clone();
+            if lead.state.is_charged() {
+                used += &size.driver;
+            }
+            driver = Some(match lead.state {
+                State::Blocked | State::Held => DriverState::Held,
+                State::Released => DriverState::Running,
+                State::Leaving => DriverState::Terminating,
+                State::Finished => DriverState::Finished(lead.shape().fate.exit),
+            });
+        }
+        let has_started = lead.state.is_charged() || lead.shape().fate.exit.is_some();
+        Some(RunSighting {
+            key: run.key().clone(),
+            driver,
+            title: self.workloads[app].name().title(Some(&lead.shape().labels)).to_owned(),
+            labels: lead.shape().labels.clone(),
+            created: lead.age.created_at(),
+            started: has_started.then(|| lead.charged_since()),
+            size,
+            used,
+            running_executors,
+            held_executors,
+            charged_since: Vec::new(),
+        })
+    }
+
+    fn charged_since(&self, run: &Run) -> Vec<(Millis, Resources)> {
+        let mut parts: BTreeMap<Millis, Resources> = BTreeMap::new();
+        for pod in run.pods().map(|key| &self.workloads.pods()[key]) {
+            if pod.state.is_charged() {
+                *parts.entry(pod.charged_since()).or_default() += &pod.shape().size;
+            }
+        }
+        parts.into_iter().collect()
+    }
+}
