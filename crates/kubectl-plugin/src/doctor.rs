@@ -14,7 +14,9 @@ use serde_json::{Value, json};
 use sparkquota_crd::LevelStatus;
 use sparkquota_footprint::launcher::{Object, apache};
 use sparkquota_footprint::marks;
+use sparkquota_history::Place;
 use sparkquota_reconciler::api::{self, Failure};
+use sparkquota_reconciler::history::objects;
 use sparkquota_reconciler::{ConditionKind as Kind, QuotaObject, Source, find_gate, lease};
 
 use crate::Fine;
@@ -162,7 +164,9 @@ pub async fn run(access: &Access, format: Format) -> Result<Fine> {
         _ => cluster.list(Source::Quotas, cluster.namespace.as_deref()).await?,
     };
     let pools = cluster.list(Source::Pools, None).await;
-    let installed = quotas.is_some() && !matches!(pools, Ok(None));
+    let history = format!("{}?limit=1&labelSelector=none", objects::collection(Place::Archive, None));
+    let has_history = !matches!(api::get::<IgnoredAny>(client, &history).await, Ok(None));
+    let installed = quotas.is_some() && !matches!(pools, Ok(None)) && has_history;
     let mut findings = vec![finding(
         "CRDs",
         Ok(if installed { ("installed".to_owned(), None) } else { ("not installed".to_owned(), Some(REINSTALL)) }),

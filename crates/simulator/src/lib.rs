@@ -12,10 +12,12 @@ mod cluster;
 pub mod describe;
 mod job;
 pub mod job_file;
+mod memory_store;
 mod objects;
 pub mod replay;
 
 pub use api_server::{Faults, Landed};
 pub use cluster::{Cluster, EPOCH, Successor};
 pub use job::Job;
+pub use memory_store::{MemoryStore, StoreFaults};
 pub use objects::{is_charged, job_of, uid};

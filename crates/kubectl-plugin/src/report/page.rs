@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{DOCTYPE, Html, html};
 use sparkquota_footprint::{Resource, Resources};
 use sparkquota_history::{Counts, DAY, Day, hours, rfc3339};
 use sparkquota_ledger::{Millis, Span};
@@ -50,7 +50,7 @@ pub fn render(
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
                 title { (title) }
-                style { (PreEscaped(include_str!("page.css"))) }
+                style { (Html::from_already_escaped_const(include_str!("page.css"))) }
             }
             body { main { h1 { (title) } (body) } }
         }
@@ -58,12 +58,12 @@ pub fn render(
     Ok(document.into_string() + "\n")
 }
 
-fn figure(value: &str, meaning: &str) -> Markup {
+fn figure(value: &str, meaning: &str) -> Html {
     html! { div.card { b { (value) } (meaning) } }
 }
 
-fn card(title: &str, svg: &str) -> Markup {
-    html! { div.card { h3 { (title) } div role="img" aria-label=(title) { (PreEscaped(svg)) } } }
+fn card(title: &str, svg: &str) -> Html {
+    html! { div.card { h3 { (title) } div role="img" aria-label=(title) { (Html::from_already_escaped(svg.to_owned())) } } }
 }
 
 /// Equal steps that cover the span, in UTC.
@@ -97,7 +97,7 @@ impl Page<'_> {
         })
     }
 
-    fn body(&self, quotas: &[Group], span: Span, teams: &By) -> Result<Markup> {
+    fn body(&self, quotas: &[Group], span: Span, teams: &By) -> Result<Html> {
         let (mut total, mut counts) = (Resources::ZERO, Counts::default());
         for quota in quotas {
             total += &quota.hours;
@@ -140,7 +140,7 @@ impl Page<'_> {
         })
     }
 
-    fn spend(&self, by: &By) -> Result<Markup> {
+    fn spend(&self, by: &By) -> Result<Html> {
         let groups = self.groups(by, SortBy::Cost);
         let (shown, rest) = groups.split_at(groups.len().min(ROWS_SHOWN));
         let mut values: Vec<_> = shown.iter().map(|group| (self.name(group, by), group.cost(self.prices))).collect();
@@ -151,7 +151,7 @@ impl Page<'_> {
         Ok(card(&format!("{what} by {}", by.name()), &charts::bars(&values)?))
     }
 
-    fn usage(&self, quota: &Group, span: Span) -> Result<Markup> {
+    fn usage(&self, quota: &Group, span: Span) -> Result<Html> {
         let all = self.histories.get(&quota.namespace).into_iter().flat_map(|history| history.days());
         let days: Vec<&Day> = all.filter(|day| day.quota == quota.name).collect();
         // Older days are kept whole, so finer steps would show detail that is not there.
@@ -175,7 +175,7 @@ impl Page<'_> {
         Ok(card(&self.name(quota, &By::Quota), &svg))
     }
 
-    fn waits(&self, span: Span) -> Result<Markup> {
+    fn waits(&self, span: Span) -> Result<Html> {
         let steps = steps(span, DAY);
         let mut by_day: BTreeMap<Millis, Counts> = BTreeMap::new();
         for day in self.histories.values().flat_map(|history| history.days()) {
@@ -198,7 +198,7 @@ impl Page<'_> {
         Ok(card("Minutes to start", &svg))
     }
 
-    fn longest_waits(&self, by: &By) -> Markup {
+    fn longest_waits(&self, by: &By) -> Html {
         let groups = self.groups(by, SortBy::Wait);
         html! {
             div.card { table {
@@ -215,7 +215,7 @@ impl Page<'_> {
         }
     }
 
-    fn waste(&self) -> Markup {
+    fn waste(&self) -> Html {
         let apps = self.groups(&By::App, SortBy::Waste);
         let sampled: Vec<_> = apps.iter().filter_map(|app| Some((app, app.waste()?))).take(ROWS_SHOWN).collect();
         if sampled.is_empty() {

@@ -1,5 +1,6 @@
-//! The ledger, through its public API alone.
+//! The ledger and history, through their public APIs alone.
 
+mod chargeback;
 mod hard_cases;
 mod history;
 mod holding;
@@ -11,6 +12,8 @@ mod pools;
 mod preemption;
 mod progress;
 mod promises;
+mod recorded;
+mod records;
 mod recount;
 mod seeds;
 mod shares;
