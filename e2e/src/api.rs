@@ -83,6 +83,12 @@ impl Api {
         self.run(Command::new(tools::built("kubectl-sparkquota")), words, "")
     }
 
+    /// The `items` that a command of the plugin prints as JSON.
+    pub fn items(&self, words: &str) -> Vec<Value> {
+        let mut printed: Value = serde_json::from_str(&self.plugin(&format!("{words} -o json")).ok()).unwrap();
+        serde_json::from_value(printed["items"].take()).unwrap()
+    }
+
     async fn request(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<Value, Failure> {
         let request = http::Request::builder().method(method).uri(path).header("content-type", content_type);
         let message =

@@ -8,10 +8,12 @@
 //! ```
 
 pub mod api;
+pub mod browser;
 pub mod cluster;
 pub mod kueue;
 pub mod objects;
 pub mod operator;
+pub mod past;
 pub mod player;
 pub mod process;
 pub mod prometheus;

@@ -78,13 +78,14 @@ impl Cluster {
         self.spawn_operator_as(Command::new(binary), access, flags)
     }
 
-    /// Unless `flags` say otherwise, its lease and its grace period are short.
+    /// Unless `flags` say otherwise, its lease, its grace period and its pause between writes of history are short.
     pub fn spawn_operator_as(&self, mut command: Command, access: &Api, flags: &str) -> Operator {
         let metrics_port = free_port();
         command
             .env("KUBECONFIG", &access.kubeconfig)
             .env("SPARKQUOTA_LEASE_SECONDS", "6")
             .env("SPARKQUOTA_GRACE_SECONDS", "2")
+            .env("SPARKQUOTA_HISTORY_SECONDS", "2")
             .env("SPARKQUOTA_NAMESPACE", HOME);
         command.arg(format!("--metrics-addr=127.0.0.1:{metrics_port}")).args(flags.split_whitespace());
         Operator {

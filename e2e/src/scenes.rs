@@ -136,4 +136,15 @@ impl<F: Fn(&str, &str)> Scenes<'_, F> {
             "kubectl sparkquota tree",
         );
     }
+
+    /// After the other scenes.
+    pub async fn history(&mut self) {
+        let ended =
+            async || self.cluster.items("history -A").iter().filter(|run| run["outcome"] == "Succeeded").count();
+        eventually("runs with a record", 4, ended).await;
+        let has_all = async || self.cluster.items("history -A").iter().any(|run| run["name"] == "tuning");
+        eventually("the last job is in history", true, has_all).await;
+        (self.show)("Every run leaves a record, with or without a quota.", "kubectl sparkquota history -A");
+        (self.show)("Who spent what. Only analytics names its users.", "kubectl sparkquota report -A --by user");
+    }
 }

@@ -153,6 +153,8 @@ pub enum Work {
 
 #[derive(Clone, Debug)]
 pub struct App {
+    /// What people call it, if that is not its name. Only `spark-submit` has both.
+    pub title: Option<String>,
     pub name: String,
     pub namespace: String,
     pub launch: Launch,
@@ -190,6 +192,7 @@ pub struct App {
 /// A SparkApplication in `etl` with a driver and one executor, each of 1 cpu and 1Gi, that runs until told to end.
 pub fn app(name: &str) -> App {
     App {
+        title: None,
         name: name.to_owned(),
         namespace: "etl".to_owned(),
         launch: Launch::SparkApplication,

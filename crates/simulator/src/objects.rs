@@ -49,7 +49,10 @@ impl App {
 
     fn pod_labels(&self, id_prefix: &str) -> Labels {
         let selector = format!("{id_prefix}-{}", self.name);
-        let own = [(marks::SPARK_APP_SELECTOR, &selector), (marks::SPARK_APP_NAME, &self.name)];
+        let own = [
+            (marks::SPARK_APP_SELECTOR, &selector),
+            (marks::SPARK_APP_NAME, self.title.as_ref().unwrap_or(&self.name)),
+        ];
         let launcher = (self.launch == Launch::SparkApplication).then_some((kubeflow::APP_LABEL, &self.name));
         let given = self.labels.iter().map(|(key, value)| (key.as_str(), value));
         own.into_iter().chain(launcher).chain(given).collect()

@@ -26,6 +26,7 @@ async fn play() {
     scenes.queue().await;
     scenes.users().await;
     scenes.pool().await;
+    scenes.history().await;
 
     let kubectl = tools::find("kubectl").unwrap();
     let [plugin, kubectl] = [&plugin, &kubectl].map(|program| program.parent().unwrap().display());
@@ -36,6 +37,7 @@ async fn play() {
     println!("  kubectl sparkquota top -A");
     println!("  kubectl sparkquota explain tuning -n research");
     println!("  kubectl edit sparkquotapool company   # raise hard.cpu to 24, and tuning starts");
+    println!("  kubectl sparkquota report -A -o html > report.html");
     println!("  curl -s 127.0.0.1:{}/metrics | grep ^sparkquota_usage\n", operator.metrics_port);
     if std::io::stdin().is_terminal() || std::env::args().any(|argument| argument == "--stay") {
         println!("Ctrl-C stops everything and removes its files.");

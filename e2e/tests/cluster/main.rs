@@ -3,11 +3,13 @@
 mod bad_input;
 mod budgets;
 mod certificate;
+mod chargeback;
 mod enforcing;
 mod estimate;
 mod exactness;
 mod faults;
 mod guards;
+mod history;
 mod limits;
 mod monitoring;
 mod platforms;

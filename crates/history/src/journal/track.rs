@@ -153,7 +153,8 @@ impl Track {
         let about = About {
             name: name.to_owned(),
             schedule: schedule.unwrap_or_default().to_owned(),
-            user: app.user.to_string(),
+            // A held driver that is deleted has neither its gate nor a stamp to vouch for its user.
+            user: if app.user.is_empty() { self.facts.about.user.clone() } else { app.user.to_string() },
             labels: users_labels(labels, app.declared.as_ref()),
             source,
         };

@@ -162,11 +162,13 @@ impl Usage {
             Change::Pod(facts) => {
                 if facts.phase != Phase::Live {
                     self.note_if_abandoned(facts.uid);
+                    self.sight_before_end(facts.uid);
                 }
                 self.workloads.put_pod(*facts, now);
             }
             Change::PodGone(set, uid) => {
                 self.note_if_abandoned(uid);
+                self.sight_before_end(uid);
                 self.workloads.remove_pod(PodKey { set, uid }, now);
             }
             Change::Relisting(set) => self.workloads.begin_list(set),

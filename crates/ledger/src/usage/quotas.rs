@@ -155,8 +155,9 @@ pub(super) fn user_of<'a>(
         }
     }
     let Some(declared) = declared else {
-        // On a pod that missed the gate, nobody has checked the name.
-        return lead.filter(|lead| !lead.has_bypassed())?.shape().user.as_deref();
+        // On a pod that missed the gate, nobody has checked the name, so no user's limits may depend on it.
+        let is_checked = |lead: &&Pod| lead.stamp.is_some() || lead.state.is_gated();
+        return lead.filter(|lead| is_checked(lead) || rules.is_none_or(|it| !it.enforce))?.shape().user.as_deref();
     };
     // A schedule's runs are created by the Spark operator's service account, on behalf of the schedule's author.
     if declared.user.as_ref().is_none_or(|user| user.starts_with("system:serviceaccount:"))

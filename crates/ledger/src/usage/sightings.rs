@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use slotmap::Key;
-use sparkquota_footprint::{Resources, Role};
+use sparkquota_footprint::{Resources, Role, Uid};
 
+use super::workloads::Pod;
 use super::{GroupKind, Run, State, Usage};
 use crate::model::{
-    AppHandle, AppId, AppSighting, CpuSample, CpuUse, DeclaredSighting, DriverState, JobSize, Millis, RunEvent,
+    AppHandle, AppId, AppSighting, CpuSample, CpuUse, DeclaredSighting, DriverState, JobSize, Millis, PodKey, RunEvent,
     RunSighting, Sighting,
 };
 
@@ -46,6 +47,14 @@ impl Usage {
     pub(super) fn tell_events(&mut self) {
         for (app, run, event) in self.workloads.take_events() {
             self.tell(Sighting::Event { app: handle(app), run, at: self.now, event });
+        }
+    }
+
+    /// A driver's start, its exit and its deletion may come in one batch, and history must see each.
+    pub(super) fn sight_before_end(&mut self, pod: Uid) {
+        let is_driver = |pod: &Pod| pod.shape().role == Role::Driver;
+        if self.sightings.is_some() && self.workloads.pods().get(PodKey::spark(pod)).is_some_and(is_driver) {
+            self.book_changes();
         }
     }
 

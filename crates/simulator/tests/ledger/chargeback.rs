@@ -129,7 +129,7 @@ fn the_hours_in_a_status_from_before_history_are_carried_over_once() {
 
     let mut cluster = Recorded::with_limits(old, LIMITS);
     cluster.pass(MINUTE);
-    cluster.crash(0, Successor::NewProcess);
+    cluster.crash(Successor::NewProcess);
     cluster.finish("running");
     cluster.pass(3 * MINUTE);
     let (meter, history, minute) =
@@ -208,8 +208,8 @@ impl Story {
             8..=10 if !self.cluster.store.deleted_namespaces.contains(&key(name).namespace) => self.put_quota(name),
             11 => self.cluster.delete_quota(name),
             12 => self.cluster.restart(),
-            13 => self.cluster.crash(0, pick(&mut self.rng, [Successor::Standby, Successor::SameProcess])),
-            14 if self.has_crashes => self.cluster.crash(0, Successor::NewProcess),
+            13 => self.cluster.crash(pick(&mut self.rng, [Successor::Standby, Successor::SameProcess])),
+            14 if self.has_crashes => self.cluster.crash(Successor::NewProcess),
             15 if self.deletes_namespaces => {
                 self.finish_all(|namespace| namespace == "b");
                 self.cluster.delete_quota("b");
@@ -289,7 +289,7 @@ fn a_crash_with_no_standby_loses_no_hour_that_a_status_had_and_bills_the_outage_
     cluster.create(app("ends-meanwhile").executors(0).lasting(3600));
     cluster.pass(100_000);
     cluster.scale("long", 1);
-    cluster.crash(2 * ONE_HOUR, Successor::NewProcess);
+    cluster.go_down_for(2 * ONE_HOUR);
     cluster.finish("long");
     cluster.pass(3 * MINUTE);
     let truth: Amount = cluster.jobs().iter().map(|job| job.cpu_time).sum();
@@ -337,7 +337,7 @@ fn one_tenants_100000_tiny_jobs_push_out_no_others_history_and_lose_no_hour() {
     assert!(noisy.folded_until().is_some() && (1000..100_000).contains(&noisy.runs().count()));
     // Names that occur once are given up, and the user and the common label are not.
     let spenders: Vec<_> = noisy.days().flat_map(|day| &day.spenders).map(|(spender, _)| spender).collect();
-    assert!(spenders.iter().all(|it| it.user == "eve" && it.labels.len() == 1));
+    assert!(spenders.iter().all(|it| it.user == "eve" && it.labels.len() == 1), "{spenders:?}");
     assert!(spenders.iter().any(|it| it.app == OTHERS));
 }
 

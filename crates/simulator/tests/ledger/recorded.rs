@@ -109,11 +109,11 @@ impl Recorded {
     }
 
     /// The leader is killed.
-    pub fn crash(&mut self, outage: Millis, successor: Successor) {
+    pub fn crash(&mut self, successor: Successor) {
         self.pass(0);
         let statuses = self.statuses();
         self.leader.stand_down();
-        self.cluster.fail_over(outage, successor);
+        self.cluster.fail_over(0, successor);
         match successor {
             Successor::SameProcess => {}
             Successor::Standby => std::mem::swap(&mut self.leader, &mut self.standby),
@@ -122,12 +122,25 @@ impl Recorded {
         self.lead(statuses);
     }
 
+    /// The only replica is killed, and jobs go on without it.
+    pub fn go_down_for(&mut self, outage: Millis) {
+        self.pass(0);
+        let statuses = self.statuses();
+        self.step_to(self.now + outage);
+        self.cluster.ledger = self.cluster.listed();
+        for (key, meter) in &statuses {
+            self.cluster.ledger.resume(key, meter.clone(), Default::default());
+        }
+        self.leader = Recorder::new(self.limits);
+        self.lead(statuses);
+    }
+
     /// The leader gets SIGTERM, and a new process follows it.
     pub fn restart(&mut self) {
         self.pass(0);
         self.leader.end_term(self.now);
         self.pass(1000);
-        self.crash(0, Successor::NewProcess);
+        self.crash(Successor::NewProcess);
     }
 
     pub fn history(&self, namespace: &str) -> History {

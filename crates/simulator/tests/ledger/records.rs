@@ -74,7 +74,7 @@ fn an_application_that_its_launcher_could_not_submit_has_a_record_and_each_retry
         cluster.create(app("retried").lasting(10).and(|app| app.cleans_up = true));
         cluster.pass(15_000);
     }
-    cluster.crash(0, Successor::Standby);
+    cluster.crash(Successor::Standby);
     cluster.pass(5 * MINUTE);
     assert_eq!(outcomes(&cluster), ["broken NeverStarted", "retried Succeeded", "retried Succeeded"]);
 }
@@ -121,7 +121,7 @@ fn oom_kills_evictions_and_samples_of_cpu_count_once_across_failovers() {
         cluster.job_mut(0).edit(uid(0, 1), |pod| (pod.phase, pod.shape.fate.is_oom_killed) = (Phase::Finished, true));
         cluster.job_mut(0).edit(uid(0, 2), |pod| pod.shape.fate.is_evicted = true);
         cluster.pass(1000);
-        cluster.crash(0, Successor::Standby);
+        cluster.crash(Successor::Standby);
     }
     cluster.restart();
     cluster.finish("job");
@@ -146,4 +146,21 @@ fn what_a_process_saw_while_its_watches_were_broken_is_not_billed() {
     cluster.pass(5 * MINUTE);
     assert_eq!(outcomes(&cluster), ["stays Succeeded", "vanishes Unknown"]);
     assert_eq!(cluster.runs("etl").iter().map(|run| run.cpu_hours).collect::<Vec<_>>(), [1.0, 0.166667]);
+}
+
+#[test]
+fn a_run_that_comes_and_goes_within_one_batch_of_news_has_its_record() {
+    let mut cluster = Recorded::new("2026-03-02T00:00:00Z");
+    cluster.create(app("brief").launched(Launch::Submit).and(|app| app.cleans_up = true));
+    cluster.job_mut(0).finish();
+    cluster.pass(MINUTE);
+    assert_eq!(outcomes(&cluster), ["brief Succeeded"]);
+}
+
+#[test]
+fn under_enforce_a_name_that_admission_did_not_check_is_never_charged_not_even_once_its_driver_has_ended() {
+    let mut cluster = cluster();
+    cluster.create(app("sneaks").launched(Launch::Submit).by("ann").lasting(5).and(|app| app.ungated = true));
+    cluster.pass(2 * MINUTE);
+    assert_eq!(cluster.runs("etl")[0].user, "");
 }

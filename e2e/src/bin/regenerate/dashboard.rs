@@ -63,11 +63,11 @@ const ROWS: [(&str, &[Panel]); 5] = [
                 &[("time() - min by (namespace, quota) (sparkquota_waiting_since_seconds{NS})", QUOTA)],
             ),
             (
-                "Wait of released pods, 90th percentile",
+                "Wait to start, 95th percentile",
                 "s",
                 &[(
-                    "histogram_quantile(0.9, sum by (le, role) (rate(sparkquota_wait_seconds_bucket[$__rate_interval])))",
-                    "{{role}}",
+                    "histogram_quantile(0.95, sum by (le, namespace, quota) (rate(sparkquota_start_wait_seconds_bucket{NS}[$__rate_interval])))",
+                    QUOTA,
                 )],
             ),
         ],
