@@ -161,7 +161,11 @@ fn a_pod_that_is_resized_as_a_whole_is_charged_the_larger_size_unless_that_is_in
         pod.spec.resources = requests(wanted);
         pod.status.resources = requests(actual);
         pod.status.allocated_resources = cpu(allocated);
-        pod.status.conditions.push(Condition { kind: "PodResizePending".into(), reason: reason.into() });
+        pod.status.conditions.push(Condition {
+            kind: "PodResizePending".into(),
+            status: "True".into(),
+            reason: reason.into(),
+        });
         assert_eq!(pod.spec.requests(&pod.status).unwrap().cpu, charged);
     }
 }

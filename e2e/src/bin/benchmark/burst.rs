@@ -145,7 +145,9 @@ pub async fn run(pods: usize) {
     for (name, gate) in [("By webhook", "webhook"), ("By policy", "policy")] {
         let cluster = cluster(&namespaces).await;
         cluster.install(&format!("enforcement.gate={gate}")).await;
-        let operator = cluster.operator_with(&format!("{} --lease-seconds=15", cluster.webhook_flags())).await;
+        let operator = cluster
+            .operator_with(&format!("{} --lease-seconds=15 --history-seconds=60", cluster.webhook_flags()))
+            .await;
         for namespace in &namespaces {
             cluster.quota(namespace, json!({"mode": "Enforce", "hard": {"cpu": 1000, "memory": "4Ti"}})).await;
         }

@@ -1,9 +1,10 @@
 //! Measures the operator beside its peers, on a real API server, and prints the tables of docs/performance.md.
 //!
-//! `cargo benchmark [PART [SIZE]]`, where PART is reporting, burst, ledger, surge, predicted, scale or soak; or
+//! `cargo benchmark [PART [SIZE]]`, where PART is reporting, burst, ledger, surge, predicted, history, scale or soak; or
 //! `cargo benchmark queue FILE=CORES…`. Linux only.
 
 mod burst;
+mod history;
 mod ledger;
 mod load;
 mod predicted;
@@ -84,9 +85,12 @@ async fn main() {
         Some("ledger") => ledger::run(),
         Some("surge") => surge::run(size.unwrap_or(100)).await,
         Some("predicted") => predicted::run(size.unwrap_or(1) as u64).await,
+        Some("history") => history::run(size.unwrap_or(100_000)).await,
         Some("scale") => scale::run(size.unwrap_or(5000)).await,
         Some("soak") => scale::soak(Duration::from_secs(60 * size.unwrap_or(15) as u64)).await,
-        Some(other) => panic!("{other:?} is not reporting, burst, ledger, queue, surge, predicted, scale or soak"),
+        Some(other) => {
+            panic!("{other:?} is not reporting, burst, ledger, queue, surge, predicted, history, scale or soak")
+        }
         None => {
             reporting::run(20_000).await;
             burst::run(2000).await;

@@ -91,7 +91,9 @@ impl Bench {
         let started = Instant::now();
         let running = match contender {
             Contender::Peer => Running::Peer(cluster.controller("resourcequota")),
-            Contender::Ours => Running::Ours(cluster.spawn_operator(&binary, &access, "--lease-seconds=15")),
+            Contender::Ours => {
+                Running::Ours(cluster.spawn_operator(&binary, &access, "--lease-seconds=15 --history-seconds=60"))
+            }
         };
         settled(&mut events, (0..TEAMS).map(|team| (namespace(team), pods(team))).collect()).await;
         (running, started.elapsed())

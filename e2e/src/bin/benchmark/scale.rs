@@ -34,7 +34,7 @@ async fn release_by_hand(cluster: &Cluster, id: usize) -> Duration {
 }
 
 /// The medians of both, in milliseconds.
-async fn releases(cluster: &Cluster, ids: std::ops::Range<usize>) -> [f64; 2] {
+pub async fn releases(cluster: &Cluster, ids: std::ops::Range<usize>) -> [f64; 2] {
     let mut samples = [Vec::new(), Vec::new()];
     for id in ids {
         samples[0].push(release(cluster, id).await);
@@ -68,7 +68,7 @@ pub async fn run(teams: usize) {
     .await;
 
     let (access, binary) = (cluster.operator_access(&cluster.server).await, tools::built("sparkquota"));
-    let flags = format!("{} --lease-seconds=15", cluster.webhook_flags());
+    let flags = format!("{} --lease-seconds=15 --history-seconds=60", cluster.webhook_flags());
     let started = Instant::now();
     let operator = cluster.spawn_operator(&binary, &access, &flags).ready().await;
     let loaded = started.elapsed();
@@ -134,7 +134,8 @@ pub async fn run(teams: usize) {
 /// Jobs queue, run and are deleted without a pause, in namespaces whose quotas come and go.
 pub async fn soak(lasts: Duration) {
     let cluster = Cluster::start().await;
-    let operator = cluster.operator_with(&format!("{} --lease-seconds=15", cluster.webhook_flags())).await;
+    let operator =
+        cluster.operator_with(&format!("{} --lease-seconds=15 --history-seconds=60", cluster.webhook_flags())).await;
     cluster.create(&objects::pool("all", json!({"hard": {"cpu": 12}}))).await;
     let (started, mut jobs, mut samples) = (Instant::now(), 0, Vec::new());
     while started.elapsed() < lasts {

@@ -3,6 +3,7 @@
 //! It builds the images, then runs itself again in network, mount and process namespaces of its own. Nothing in there
 //! can reach out, and nothing outlives it. Arguments pick scenarios by a part of their name.
 
+mod history;
 mod images;
 mod launchers;
 mod node;
@@ -48,7 +49,7 @@ macro_rules! scenarios {
 }
 
 /// The last one uninstalls.
-const SCENARIOS: [Scenario; 14] = scenarios![
+const SCENARIOS: [Scenario; 15] = scenarios![
     submitted::tenants_read_quotas_and_the_installation_is_healthy,
     submitted::five_executors_with_room_for_two_finish_and_match_the_prediction,
     submitted::under_a_resource_quota_the_same_job_exits_11,
@@ -57,6 +58,7 @@ const SCENARIOS: [Scenario; 14] = scenarios![
     submitted::a_job_loses_executors_to_preemption_and_finishes,
     safety::a_job_with_a_sidecar_loses_twenty_executors_to_preemption_and_finishes,
     safety::a_job_that_wants_20000_executors_never_has_200_pods_and_does_not_idle,
+    history::records_match_the_pods_times_and_a_sleeping_job_shows_as_idle,
     launchers::kubeflows_application_waits_is_suspended_and_is_edited,
     launchers::kubeflows_retries_and_schedules_pass_the_queue,
     launchers::apaches_application_outwaits_its_start_timeout,

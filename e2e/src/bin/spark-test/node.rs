@@ -113,12 +113,15 @@ impl Node {
         let (apiserver, token) =
             cluster::apiserver(folder, &etcd_url, &[ADDRESS, "10.96.0.1", "kubernetes.default.svc"], PORT);
         spawn("etcd", etcd, "");
-        // etcd 3.4 cannot serve streaming lists, and Spark 4.3 asks for them.
+        // etcd 3.4 cannot serve streaming lists, and Spark 4.3 asks for them. The proxy's flags serve metrics-server.
         spawn(
             "apiserver",
             apiserver,
             &format!(
-                "--advertise-address={ADDRESS} --kubelet-preferred-address-types=InternalIP --feature-gates=WatchList=false"
+                "--advertise-address={ADDRESS} --kubelet-preferred-address-types=InternalIP --feature-gates=WatchList=false \
+                 --proxy-client-cert-file={here}/tls.crt --proxy-client-key-file={here}/tls.key \
+                 --requestheader-client-ca-file={here}/tls.crt --requestheader-username-headers=X-Remote-User \
+                 --requestheader-group-headers=X-Remote-Group --requestheader-extra-headers-prefix=X-Remote-Extra-"
             ),
         );
         let api = Api::new(
