@@ -515,10 +515,17 @@ spec:
                     description: When the period before it began.
                     format: date-time
                     type: string
+                  since:
+                    description: >-
+                      Since when a quota of this name has been metered. A period that began earlier
+                      is counted from here.
+                    format: date-time
+                    nullable: true
+                    type: string
                   total:
                     additionalProperties:
                       type: string
-                    description: Resource-hours since the quota was created.
+                    description: Resource-hours in all periods.
                     type: object
                 required:
                 - asOf

@@ -9,8 +9,10 @@ use sparkquota_simulator::{Cluster, MemoryStore};
 
 use crate::Api;
 
-/// Jobs come in batches this far apart, and history is written after each.
+/// Jobs come in batches this far apart.
 const STEP: Millis = 30 * MINUTE;
+/// Far less often than an operator writes, so that a year is soon played.
+const WRITTEN_EVERY: Millis = 8 * STEP;
 
 /// One team's work, up to now.
 #[derive(Clone)]
@@ -60,9 +62,11 @@ impl Past {
             }
             cluster.ledger.add_cpu_sample(&sample);
             cluster.advance(STEP - cluster.now % STEP);
-            store.serve(&mut recorder, &mut cluster.ledger);
-            store.logged.clear();
-            cluster.notices.clear();
+            if cluster.now % WRITTEN_EVERY == 0 {
+                store.serve(&mut recorder, &mut cluster.ledger);
+                store.logged.clear();
+                cluster.notices.clear();
+            }
         }
         for (index, _) in busy {
             cluster.job_mut(index).finish();

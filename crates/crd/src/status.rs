@@ -148,7 +148,7 @@ pub struct PoolAbove {
 pub struct TopApp {
     /// Of its SparkApplication, or else the one given to Spark.
     pub name: String,
-    /// Who submitted it; known in enforcing namespaces.
+    /// Who submitted it, if that is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
     /// Its released executors.

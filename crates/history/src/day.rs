@@ -36,6 +36,9 @@ pub struct Day {
     pub hard: Resources,
     /// In order. They add up to the same hours as `spenders`.
     pub timeline: Vec<Slot>,
+    /// For each day, its start and the millicores of its busiest quarter-hour. Empty while the timeline still tells.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) peaks: Vec<(Millis, Amount)>,
     /// Sorted.
     pub spenders: Vec<(Spender, Spent)>,
 }
@@ -136,6 +139,15 @@ impl Day {
         sum
     }
 
+    /// For each day, its start and the millicores of its busiest quarter-hour.
+    pub fn peaks(&self) -> Vec<(Millis, Amount)> {
+        if !self.peaks.is_empty() {
+            return self.peaks.clone();
+        }
+        let mean = |slot: &Slot| slot.hours.cpu / Amount::from(slot.span.length().max(QUARTER_HOUR));
+        vec![(self.span.start, self.timeline.iter().map(mean).max().unwrap_or(0))]
+    }
+
     pub(crate) fn spent_by(&mut self, spender: &Spender) -> &mut Spent {
         let at = self.spenders.binary_search_by(|(known, _)| known.cmp(spender)).unwrap_or_else(|at| {
             self.spenders.insert(at, (spender.clone(), Spent::default()));
@@ -162,6 +174,7 @@ impl Day {
         self.span = self.span.joined(later.span);
         self.closes = self.closes.max(later.closes);
         self.hard = later.hard;
+        self.peaks.extend(later.peaks);
         later.timeline.into_iter().for_each(|slot| self.add_slot(slot));
         self.spenders.extend(later.spenders);
         self.join_equal_spenders();

@@ -45,7 +45,10 @@ impl Totals {
     pub fn add(&mut self, days: &[Day], as_of: Millis) -> Result<(), String> {
         let mut by_month: BTreeMap<String, Vec<Day>> = BTreeMap::new();
         for day in days.iter().filter(|day| self.0.as_of < day.closes && day.closes <= as_of) {
-            by_month.entry(month_of(day.span.start + day.span.length() / 2)).or_default().push(day.clone());
+            by_month
+                .entry(month_of(day.span.start + day.span.length() / 2))
+                .or_default()
+                .push(Day { peaks: day.peaks(), ..day.clone() });
         }
         if by_month.is_empty() {
             return Ok(());

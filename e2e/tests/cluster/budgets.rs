@@ -60,7 +60,8 @@ async fn a_period_that_ends_while_no_operator_runs_is_closed_and_the_queue_opens
     cluster.expect(&quota, json!({"used": {"cpu": "0"}})).await;
     operator.stop().await;
 
-    // The same status, as a leader would have left it yesterday.
+    // The same status, as a leader that kept no history would have left it yesterday.
+    cluster.kubectl("delete sparkquotahistories,sparkquotaarchives -n etl --all").ok();
     let status = cluster.status(&quota).await;
     let today = status["metering"]["periodStart"]
         .as_str()
@@ -70,7 +71,7 @@ async fn a_period_that_ends_while_no_operator_runs_is_closed_and_the_queue_opens
         .in_tz("Pacific/Auckland")
         .unwrap();
     let yesterday = (&today - 1.day()).timestamp();
-    let stored = json!({"metering": {"periodStart": yesterday, "periodEnd": today.timestamp(), "asOf": format!("{:.6}", yesterday + 1.hour())}});
+    let stored = json!({"metering": {"since": null, "periodStart": yesterday, "periodEnd": today.timestamp(), "asOf": format!("{:.6}", yesterday + 1.hour())}});
     cluster.patch(&format!("{}/status", path_of(&quota)), json!({"status": stored})).await;
     let _operator = cluster.operator().await;
     cluster.expect_released(&late).await;

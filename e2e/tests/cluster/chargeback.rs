@@ -13,11 +13,12 @@ fn team(seed: u64, cores: u32, runs_a_day: u32, users: &str, jobs: &str) -> Past
     Past { days: 29, runs_a_day, cores, users: words(users), jobs: words(jobs), cap: 16 << 20, seed }
 }
 
-async fn three_teams() -> Cluster {
+async fn four_teams() -> Cluster {
     let cluster = Cluster::start().await;
     for (namespace, past) in [
-        ("analytics", team(0, 14, 130, "ann bob airflow", "sessions churn-model funnel cohorts")),
-        ("etl", team(2, 16, 200, "airflow cy", "orders clicks billing search-index exports")),
+        ("analytics", team(0, 16, 130, "ann bob airflow", "sessions churn-model funnel cohorts")),
+        ("etl", team(2, 20, 200, "airflow cy", "orders clicks billing search-index exports")),
+        ("ml", team(3, 12, 40, "dee bob", "embeddings scoring")),
         ("research", team(1, 24, 70, "dee ann", "training features tuning")),
     ] {
         past.play().store(&cluster, namespace).await;
@@ -40,7 +41,7 @@ fn assert_near(a: f64, b: f64) {
 
 #[tokio::test]
 async fn every_grouping_and_every_pair_of_ranges_adds_up_to_the_records() {
-    let cluster = three_teams().await;
+    let cluster = four_teams().await;
     let runs = cluster.items("history -A --price cpu=0.04,memory=0.005");
     let all = sum(&runs, "cpu_hours");
     assert!(runs.len() > 10_000);
@@ -97,17 +98,17 @@ async fn the_page_opens_in_a_browser_and_names_stay_text_there_in_csv_and_in_the
     if !tools::have(&["chromium"]) {
         return;
     }
-    let cluster = three_teams().await;
+    let cluster = four_teams().await;
     let (page, picture) = (cluster.file("report.html"), cluster.file("report.png"));
     let from = (Timestamp::now() - (28 * 24).hours()).strftime("%F").to_string();
     let open = |words: &str, picture| {
         std::fs::write(&page, cluster.plugin(&format!("report -o html {words}")).ok()).unwrap();
-        browser::open(&page, picture, 1750)
+        browser::open(&page, picture, 1720)
     };
     let wanted = std::env::var_os("SPARKQUOTA_PICTURE").map_or(picture.clone(), Into::into);
     let document = open(&format!("-A --from {from} --price cpu=0.04,memory=0.005"), &wanted);
     // Two of spend, one for each quota, and one of waits.
-    assert_eq!(document.matches("<svg").count(), 6);
+    assert_eq!(document.matches("<svg").count(), 7);
     for text in ["Cost by user", "airflow", "research / main", "Minutes to start", "analytics / churn-model"] {
         assert!(document.contains(text), "{text}");
     }

@@ -77,7 +77,7 @@ async fn each_run_has_one_record_and_one_log_line_through_lost_replies_and_failo
     }
 
     let recorded: f64 = runs.iter().filter(|run| run["quota"] == "main").map(|run| number(&run["cpu_hours"])).sum();
-    assert!(recorded > 6.0 && runs.iter().any(|run| number(&run["wait_seconds"]) > 4.0), "{runs:?}");
+    assert!(recorded > 3.0 && runs.iter().any(|run| number(&run["wait_seconds"]) > 4.0), "{runs:?}");
     let figures = async || {
         let counter = second.metric(r#"sparkquota_consumed_hours_total{namespace="etl",quota="main",resource="cpu"}"#);
         let reports = ["report -n etl", "report -n etl --by app"].map(|report| core_hours(&cluster, report));

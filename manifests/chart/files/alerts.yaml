@@ -60,12 +60,10 @@ groups:
       summary: "An application in quota {{ $labels.namespace }}/{{ $labels.quota }} has over 200 held pods."
       runbook: docs/alerts.md#sparkquotapiledup
   - alert: SparkQuotaGatewayGaveUp
-    # A series is new at its first count, which `increase` cannot see. The Spark operators' timeouts are warned of at
-    # apply, and their drivers are mostly deleted by hand.
+    # The Spark operators' timeouts are warned of at apply, and their drivers are mostly deleted by hand.
     expr: >-
       sum by (namespace, quota, gateway) (
-        increase(sparkquota_abandoned_drivers_total{gateway!~"unknown|apache|kubeflow-schedule"}[10m]) > 0
-        or sparkquota_abandoned_drivers_total{gateway!~"unknown|apache|kubeflow-schedule"} unless sparkquota_abandoned_drivers_total offset 10m)
+        increase(sparkquota_abandoned_drivers_total{gateway!~"unknown|apache|kubeflow-schedule"}[10m])) > 0
     labels: {severity: warning}
     annotations:
       summary: "A driver from {{ $labels.gateway }} was deleted while it waited in quota {{ $labels.namespace }}/{{ $labels.quota }}."
@@ -98,6 +96,32 @@ groups:
     annotations:
       summary: "Quota {{ $labels.namespace }}/{{ $labels.quota }} has spent its budget."
       runbook: docs/alerts.md#sparkquotabudgetspent
+  - alert: SparkQuotaBudgetRunningOut
+    # The pace is that of the last day, so that a nightly job counts once. A daily budget goes by the last hour.
+    expr: >-
+      (
+        max by (namespace, quota, resource) (sparkquota_budget_hours{kind="allowed"})
+        - max by (namespace, quota, resource) (sparkquota_budget_hours{kind="consumed"}) > 0
+      ) < (
+        max by (namespace, quota, resource) (rate(sparkquota_consumed_hours_total[1h]))
+        and on (namespace, quota) sparkquota_budget_period_end_seconds - sparkquota_budget_period_start_seconds < 2 * 86400
+        or (
+          max by (namespace, quota, resource) (sparkquota_consumed_hours_total)
+          - min by (namespace, quota, resource) (min_over_time(sparkquota_consumed_hours_total[1d]))
+        ) / 86400
+      ) * on (namespace, quota) group_left () (max by (namespace, quota) (sparkquota_budget_period_end_seconds) - time())
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: "At its pace, quota {{ $labels.namespace }}/{{ $labels.quota }} will spend its {{ $labels.resource }} budget before the period ends."
+      runbook: docs/alerts.md#sparkquotabudgetrunningout
+  - alert: SparkQuotaHistoryFailing
+    expr: max(sparkquota_history_failing_namespaces) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "History cannot be stored as it should be. The operator's log names the objects."
+      runbook: docs/alerts.md#sparkquotahistoryfailing
   - alert: SparkQuotaOperatorAbsent
     expr: absent(sparkquota_leader == 1)
     for: 2m

@@ -512,10 +512,17 @@ spec:
                     description: When the period before it began.
                     format: date-time
                     type: string
+                  since:
+                    description: >-
+                      Since when a quota of this name has been metered. A period that began earlier
+                      is counted from here.
+                    format: date-time
+                    nullable: true
+                    type: string
                   total:
                     additionalProperties:
                       type: string
-                    description: Resource-hours since the quota was created.
+                    description: Resource-hours in all periods.
                     type: object
                 required:
                 - asOf
@@ -1124,3 +1131,123 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sparkquotahistories.sparkquota.io
+spec:
+  group: sparkquota.io
+  names:
+    kind: SparkQuotaHistory
+    plural: sparkquotahistories
+    shortNames:
+    - sqh
+    singular: sparkquotahistory
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.asOf
+      name: As of
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Records of runs and daily totals. The operator writes it, and `kubectl
+          sparkquota history` reads it.
+        properties:
+          spec:
+            description: One part of a namespace's history.
+            properties:
+              asOf:
+                description: The moment up to which it has counted.
+                format: date-time
+                type: string
+              chunks:
+                additionalProperties:
+                  type: string
+                description: Each is JSON, in gzip, in base64.
+                type: object
+              format:
+                description: >-
+                  The version of the chunks' format. An operator leaves an object alone if this
+                  is higher than its own.
+                format: int32
+                type: integer
+            required:
+            - asOf
+            - chunks
+            - format
+            type: object
+        required:
+        - spec
+        title: SparkQuotaHistory
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sparkquotaarchives.sparkquota.io
+spec:
+  group: sparkquota.io
+  names:
+    kind: SparkQuotaArchive
+    plural: sparkquotaarchives
+    shortNames:
+    - sqa
+    singular: sparkquotaarchive
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.asOf
+      name: As of
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A copy of a namespace's totals, which outlives the namespace. The operator
+          writes it.
+        properties:
+          spec:
+            description: A copy of one part of a namespace's history.
+            properties:
+              asOf:
+                description: The moment up to which it has counted.
+                format: date-time
+                type: string
+              chunks:
+                additionalProperties:
+                  type: string
+                description: Each is JSON, in gzip, in base64.
+                type: object
+              format:
+                description: >-
+                  The version of the chunks' format. An operator leaves an object alone if this
+                  is higher than its own.
+                format: int32
+                type: integer
+            required:
+            - asOf
+            - chunks
+            - format
+            type: object
+        required:
+        - spec
+        title: SparkQuotaArchive
+        type: object
+    served: true
+    storage: true

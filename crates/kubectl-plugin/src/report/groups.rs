@@ -85,8 +85,6 @@ pub struct Group {
     /// In amount × milliseconds.
     pub hours: Resources,
     pub counts: Counts,
-    /// In core-hours, from the applications that have samples.
-    wasted: Option<f64>,
     pub budget: Limits,
 }
 
@@ -101,7 +99,7 @@ impl Group {
     }
 
     pub fn waste(&self) -> Option<f64> {
-        self.wasted
+        prices::waste(self.cpu_hours(), self.counts.cpu)
     }
 
     pub fn mean_wait(&self) -> Option<Millis> {
@@ -167,7 +165,6 @@ pub fn sum(histories: &Histories, periods: &Periods, by: &By) -> Vec<Group> {
                         zone: spans.zone.clone(),
                         hours: Resources::ZERO,
                         counts: Counts::default(),
-                        wasted: None,
                         budget: if *period == Which::Current { spans.budget.clone() } else { Limits::NONE },
                     });
                     if group.namespace != *namespace {
@@ -178,9 +175,6 @@ pub fn sum(histories: &Histories, periods: &Periods, by: &By) -> Vec<Group> {
                     }
                     group.span = group.span.joined(span.overlap(metered));
                     group.hours += &part;
-                    if let Some(wasted) = prices::waste(hours(&Resource::Cpu, part.cpu), spent.counts.cpu) {
-                        *group.wasted.get_or_insert(0.0) += wasted;
-                    }
                     if cut.has_its_runs {
                         group.counts.add(&spent.counts);
                     }

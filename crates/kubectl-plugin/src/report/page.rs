@@ -114,13 +114,14 @@ impl Page<'_> {
                 (figure(&number(hours(&Resource::Memory, total.memory)), "GiB-hours"))
                 (figure(&counts.runs.to_string(), "runs ended"))
                 (figure(&mean_wait.map_or_else(|| "-".to_owned(), duration), "mean wait to start"))
-                (figure(&percent(counts.cpu.percent()), "of requested cpu used"))
+                (figure(&percent(counts.cpu.percent()), "of cpu was used"))
             }
             h2 { "Who spent it" }
             div.charts { (self.spend(teams)?) (self.spend(second)?) }
             h2 { "Usage against the limit" }
             p {
-                span.blue { "■" } " cores in use, on average  " span.red { "━" } " the limit. "
+                span.blue { "■" } " cores in use, on average  " span.amber { "━" } " in the day's busiest quarter-hour  "
+                span.red { "━" } " the limit. "
                 @if quotas.len() > QUOTAS_SHOWN { "The " (QUOTAS_SHOWN) " largest of " (quotas.len()) " quotas." }
             }
             div.charts { @for quota in quotas.iter().take(QUOTAS_SHOWN) { (self.usage(quota, span)?) } }
@@ -167,8 +168,15 @@ impl Page<'_> {
             used.push((*step, Some(core_time as f64 / 1000.0 / counted.length().max(1) as f64)));
             limit.push((*step, last_limit));
         }
+        let mut peaks: BTreeMap<Millis, f64> = BTreeMap::new();
+        for (start, millicores) in days.iter().flat_map(|day| day.peaks()) {
+            let peak = peaks.entry((start + DAY / 2).div_euclid(DAY)).or_default();
+            *peak = peak.max(millicores as f64 / 1000.0);
+        }
+        let peaks = steps.iter().map(|step| (*step, peaks.get(&step.start.div_euclid(DAY)).copied())).collect();
         let series = [
             Series { colour: charts::BLUE, is_filled: true, steps: used },
+            Series { colour: charts::AMBER, is_filled: false, steps: peaks },
             Series { colour: charts::RED, is_filled: false, steps: limit },
         ];
         let svg = charts::over_time(whole(&steps), &series, |cores| ((cores * 1000.0).round() / 1000.0).to_string())?;

@@ -49,8 +49,11 @@ pub(super) fn meter(status: &SparkQuotaStatus, created: Millis) -> Option<Meter>
     let stored = status.metering.as_ref()?;
     let span = |start: &Time, end: &Time| Span { start: start.0.as_millisecond(), end: end.0.as_millisecond() };
     // Before 0.3.0 it was not stored. A status that was restored onto a new quota may be older than that quota.
-    let unstated =
-        if stored.previous.is_empty() { created } else { created.min(stored.previous_start.0.as_millisecond()) };
+    let unstated = match [&stored.previous_start, &stored.period_start].map(|start| start.0.as_millisecond()) {
+        [previous, current] if !stored.previous.is_empty() && created >= current => previous,
+        [_, current] if created > stored.as_of.0.as_millisecond() => current,
+        _ => created,
+    };
     Some(Meter {
         since: stored.since.as_ref().map_or(unstated, |since| since.0.as_millisecond()),
         as_of: stored.as_of.0.as_millisecond(),

@@ -30,7 +30,7 @@ impl Trial {
     async fn start() -> Self {
         let cluster = Cluster::start().await;
         let flags = format!("{} --lease-seconds={LEASE_SECONDS}", cluster.webhook_flags());
-        let operator = cluster.operator_with(&flags).await;
+        let operator = cluster.operator_with(&format!("{flags} --history-seconds=60")).await;
         cluster.quota("probed", json!({"mode": "Enforce", "hard": {"cpu": 1}, "whenFull": "Reject"})).await;
         Self { cluster, operator }
     }
