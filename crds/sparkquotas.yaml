@@ -728,7 +728,7 @@ spec:
                       description: Of its SparkApplication, or else the one given to Spark.
                       type: string
                     user:
-                      description: Who submitted it; known in enforcing namespaces.
+                      description: Who submitted it, if that is known.
                       nullable: true
                       type: string
                   required:

@@ -12,7 +12,7 @@ kind: PodDisruptionBudget
 metadata:
   name: sparkquota
   namespace: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.3.0"}
 spec:
   maxUnavailable: 1
   selector: {matchLabels: {app.kubernetes.io/name: sparkquota}}
@@ -22,7 +22,7 @@ kind: ServiceAccount
 metadata:
   name: sparkquota
   namespace: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.3.0"}
   # Terminating replicas help to uninstall, and their tokens end with it. What is left has no rights.
   annotations: {helm.sh/resource-policy: keep}
 ---
@@ -31,7 +31,7 @@ kind: Secret
 metadata:
   name: sparkquota-webhook
   namespace: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.3.0"}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -759,7 +759,7 @@ spec:
                       description: Of its SparkApplication, or else the one given to Spark.
                       type: string
                     user:
-                      description: Who submitted it; known in enforcing namespaces.
+                      description: Who submitted it, if that is known.
                       nullable: true
                       type: string
                   required:
@@ -1290,7 +1290,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.3.0"}
 rules:
 - {apiGroups: [""], resources: [pods, nodes], verbs: [list, watch]}
 - {apiGroups: [sparkquota.io], resources: [sparkquotas, sparkquotapools], verbs: [list, watch]}
@@ -1331,7 +1331,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: sparkquota-delegate
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.3.0"}
 rules:
 - {apiGroups: [sparkquota.io], resources: [sparkquotas], verbs: [delegate]}
 ---
@@ -1339,7 +1339,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.3.0"}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sparkquota}
 subjects: [{kind: ServiceAccount, name: sparkquota, namespace: sparkquota}]
 ---
@@ -1348,7 +1348,7 @@ kind: Role
 metadata:
   name: sparkquota
   namespace: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.3.0"}
 rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [sparkquota], verbs: [get, update]}
@@ -1359,7 +1359,7 @@ kind: RoleBinding
 metadata:
   name: sparkquota
   namespace: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.3.0"}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: sparkquota}
 subjects: [{kind: ServiceAccount, name: sparkquota, namespace: sparkquota}]
 ---
@@ -1368,7 +1368,7 @@ kind: Service
 metadata:
   name: sparkquota
   namespace: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.3.0"}
 spec:
   selector: {app.kubernetes.io/name: sparkquota}
   ports:
@@ -1380,14 +1380,14 @@ kind: Deployment
 metadata:
   name: sparkquota
   namespace: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.3.0"}
 spec:
   replicas: 2
   strategy: {rollingUpdate: {maxUnavailable: 0, maxSurge: 1}}
   selector: {matchLabels: {app.kubernetes.io/name: sparkquota}}
   template:
     metadata:
-      labels: {"app.kubernetes.io/name":"sparkquota","app.kubernetes.io/version":"0.2.0"}
+      labels: {"app.kubernetes.io/name":"sparkquota","app.kubernetes.io/version":"0.3.0"}
       annotations: {"openshift.io/required-scc":"restricted-v2"}
     spec:
       serviceAccountName: sparkquota
@@ -1400,7 +1400,7 @@ spec:
       enableServiceLinks: false
       containers:
       - name: sparkquota
-        image: "sparkquota:0.2.0"
+        image: "sparkquota:0.3.0"
         imagePullPolicy: IfNotPresent
         securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
         resources: {"requests":{"cpu":"50m","memory":"128Mi"}}
@@ -1424,7 +1424,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.3.0"}
   annotations:
     # Otherwise AKS rewrites each namespaceSelector, and Helm 4 then fails every upgrade with a conflict.
     admissions.enforcer/disabled: "true"
@@ -1525,7 +1525,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   name: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.3.0"}
   annotations:
     # Otherwise AKS rewrites each namespaceSelector, and Helm 4 then fails every upgrade with a conflict.
     admissions.enforcer/disabled: "true"
@@ -1573,7 +1573,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: sparkquota-amounts
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.3.0"}
 spec:
   matchConstraints:
     resourceRules:
@@ -1644,7 +1644,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: sparkquota-new-pods
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.3.0"}
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -1674,7 +1674,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: sparkquota-pod-edits
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.3.0"}
 spec:
   matchConstraints:
     resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}]
@@ -1752,7 +1752,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: sparkquota-fence
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.3.0"}
 spec:
   failurePolicy: Ignore
   paramKind: {apiVersion: coordination.k8s.io/v1, kind: Lease}
@@ -1774,7 +1774,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: sparkquota-applications
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.3.0"}
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -1802,7 +1802,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: sparkquota-namespaces
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.2.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.3.0"}
 spec:
   matchConstraints:
     resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [namespaces]}]

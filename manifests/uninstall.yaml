@@ -53,7 +53,7 @@ spec:
       enableServiceLinks: false
       containers:
       - name: sparkquota
-        image: "sparkquota:0.2.0"
+        image: "sparkquota:0.3.0"
         imagePullPolicy: IfNotPresent
         securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
         resources: {"requests":{"cpu":"50m","memory":"128Mi"}}

@@ -51,9 +51,9 @@ impl History {
         self.current.as_of.max(self.closed_by)
     }
 
-    /// Whether it has a run that has not ended.
+    /// Whether it has a run that is using hours. Otherwise it is written only when something changes.
     pub fn is_busy(&self) -> bool {
-        !self.current.runs.open.is_empty()
+        self.current.runs.open.iter().any(|run| run.facts.started.is_some())
     }
 
     /// Up to this time, some runs are in the totals alone. `None` if each has its record.

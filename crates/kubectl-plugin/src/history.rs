@@ -9,7 +9,7 @@ use sparkquota_history::{Columns, Run, hours, rfc3339};
 use sparkquota_ledger::Millis;
 
 use crate::cluster::Access;
-use crate::dates::{Dates, duration};
+use crate::dates::{self, Dates, duration};
 use crate::output::{self, Format, Items, note, number, percent, table};
 use crate::prices::{NO_SAMPLES, Prices, SortBy, waste};
 use crate::stored::{self, Histories, Wanted};
@@ -102,9 +102,18 @@ pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Resu
     let (cluster, span) = (access.connect().await?, arguments.dates.span(&TimeZone::UTC));
     let histories = stored::read(&cluster, Wanted::Runs, span).await?;
     note_folded(&histories, span.start);
-    let mut found = Vec::new();
+    let (mut found, now) = (Vec::new(), dates::now());
     for (namespace, history) in &histories {
-        found.extend(history.runs().map(|run| Found { namespace, run, as_of: history.as_of() }));
+        // Nothing is written while a run only waits.
+        let as_of = |run: &Run| if run.facts.started.is_some() { history.as_of() } else { now };
+        found.extend(history.runs().map(|run| Found { namespace, run, as_of: as_of(run) }));
+    }
+    let is_inside =
+        |it: &&Found| span.contains(it.run.facts.submitted) && span.contains(it.run.facts.ended.unwrap_or(it.as_of));
+    if let count @ 1.. = found.len() - found.iter().filter(is_inside).count() {
+        note(&format!(
+            "{count} run(s) reach outside these dates, and show all their hours. `report` has the hours within."
+        ));
     }
     let prices = arguments.price.as_ref();
     found.sort_by_key(|it| it.run.facts.submitted);

@@ -58,6 +58,8 @@ async fn every_grouping_and_every_pair_of_ranges_adds_up_to_the_records() {
         assert!(before > after && after > 0.0);
         assert_near(before + after, all);
     }
+    assert!(cluster.plugin(&format!("report -A --by user --from {day}T11:20:00Z")).err.contains("are estimates"));
+    assert_eq!(cluster.plugin(&format!("report -A --by user --from {day}")).err, "");
     let of_one_day = cluster.items(&format!("history -n etl --from {day} --to {day}"));
     assert!(of_one_day.len() > 50 && of_one_day.iter().all(|run| run["ended"].as_str() >= Some(&day.to_string())));
     assert!(of_one_day.iter().all(|run| run["submitted"].as_str().unwrap()[..10] <= *day.to_string()));

@@ -280,7 +280,7 @@ async fn it_outlasts_the_loss_of_its_rights_its_token_its_crds_and_a_namespace()
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn objects_recreated_under_their_names_while_it_is_cut_off_start_afresh() {
+async fn objects_recreated_under_their_names_while_it_is_cut_off_are_told_apart() {
     let Some((mut trial, _operator)) = Trial::start().await else { return };
     let cluster = &trial.cluster;
     let pod = cluster.create(&executor("etl", "phoenix", 1, 2)).await;
@@ -293,9 +293,10 @@ async fn objects_recreated_under_their_names_while_it_is_cut_off_start_afresh() 
     let pod = cluster.create(&executor("etl", "phoenix", 1, 7)).await;
     trial.proxy.inject(Fault::None);
     cluster.expect(&quota, json!({"used": {"cpu": "0"}, "waiting": {"cpu": "7"}})).await;
-    let began =
-        cluster.status(&quota).await["metering"]["total"]["cpu"].as_str().map_or(0.0, |hours| hours.parse().unwrap());
-    assert!(began < 2.0 * 5.0 / 3600.0, "the old quota's 10 core-seconds are not the new one's: {began}");
+    let total =
+        async || cluster.status(&quota).await["metering"]["total"]["cpu"].as_str().map(|it| it.parse::<f64>().unwrap());
+    eventually("the old quota's 10 core-seconds are kept", true, async || total().await >= Some(2.0 * 5.0 / 3600.0))
+        .await;
     assert!(cluster.is_held(&pod).await);
     cluster.delete(&pod).await;
     trial.churn().await;

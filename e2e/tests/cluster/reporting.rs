@@ -81,11 +81,14 @@ async fn events_mark_transitions_and_nothing_is_written_when_nothing_changes() {
     let before = version().await;
     cluster.set_status(&pods[1], json!({"phase": "Running", "podIP": "10.0.0.1"})).await;
     pause(4.0).await;
+    assert_eq!(version().await, before);
+    // It stores its meter as it stops.
     operator.stop().await;
+    let before = version().await;
     let operator = cluster.operator().await;
     operator.expect_to_lead().await;
     pause(2.0).await;
-    assert_eq!((version().await, operator.metric("sparkquota_writes_total")), (before, Some(0.0)));
+    assert_eq!((version().await, operator.metric(r#"sparkquota_writes_total{kind="status"}"#)), (before, Some(0.0)));
 
     cluster.set_status(&quota, json!({"used": {"cpu": "77"}})).await;
     cluster.expect(&quota, json!({"used": {"cpu": "1"}})).await;

@@ -132,11 +132,8 @@ impl Entries<'_> {
     }
 
     pub fn count(&mut self, terms: Terms, spender: &Spender, time: Millis, counts: &Counts) {
-        let counts = Counts { slowed: 0, ..*counts };
-        if counts != Counts::default() {
-            let at = self.day_at(terms, time);
-            self.books.days[at].spent_by(spender).counts.add(&counts);
-        }
+        let at = self.day_at(terms, time);
+        self.books.days[at].spent_by(spender).counts.add(counts);
     }
 
     fn account(&mut self, terms: Terms, used: Span) -> &mut Account {

@@ -63,9 +63,9 @@ impl Current {
     }
 
     /// Counts what the snapshot holds of the time since `as_of`. Returns the new records.
-    pub fn take_in(&mut self, snapshot: &Snapshot, history_began: Millis) -> Vec<Run> {
+    pub fn take_in(&mut self, snapshot: &Snapshot) -> Vec<Run> {
         let window = Span { start: self.as_of.max(snapshot.at - TOTALS_KEPT), end: snapshot.at };
-        let records = self.runs.take_in(snapshot, window, history_began, &mut self.books);
+        let records = self.runs.take_in(snapshot, window, &mut self.books);
         self.records.extend_from_slice(&records);
         self.shelf.folded_until = self.shelf.folded_until.max(snapshot.folded_until);
         self.as_of = snapshot.at;

@@ -49,7 +49,16 @@ impl Runs {
         self.open.iter().any(|run| !run.facts.has_driver && run.facts.ended.is_some())
     }
 
-    pub fn take_in(&mut self, snapshot: &Snapshot, window: Span, history_began: Millis, books: &mut Books) -> Vec<Run> {
+    /// Whether it had ended before there was any history. Only its driver is left to tell, and that is no true account.
+    pub fn predates_history(&self, track: &Track, history_began: Millis) -> bool {
+        let is_open = |driver: String| self.open.iter().any(|run| run.id == driver);
+        track.kind == Kind::Found
+            && track.closed.is_some()
+            && track.facts.ended < Some(history_began)
+            && !track.owner.map(|driver| driver.to_string()).is_some_and(is_open)
+    }
+
+    pub fn take_in(&mut self, snapshot: &Snapshot, window: Span, books: &mut Books) -> Vec<Run> {
         let mut entries = books.open(window);
         let mut runs = BTreeMap::new();
         for run in std::mem::take(&mut self.open) {
@@ -68,10 +77,6 @@ impl Runs {
             let is_open =
                 runs.get(&id).is_some_and(|known| track.closed.is_none_or(|at| at >= known.run.facts.submitted));
             let over_at = if track.kind == Kind::Found { track.facts.ended } else { track.closed };
-            if track.kind == Kind::Found && !is_open && track.closed.is_some() && over_at < Some(history_began) {
-                // Only its driver is left to tell of it, and that is no true account.
-                continue;
-            }
             let is_recorded = recent.get(id.as_str()).is_some_and(|ended| track.facts.submitted <= *ended)
                 || (!is_open && over_at.is_some_and(|at| at < self.settled_until));
             if track.kind == Kind::HoursOnly || is_recorded {
@@ -145,6 +150,7 @@ fn charge(entries: &mut Entries, track: &Track, window: Span, run: &mut Run) {
     let spender = Spender::of(&run.facts.about);
     for stretch in &track.stretches {
         run.hours += &entries.charge(terms(&stretch.payer), &spender, &stretch.slot);
+        run.counts.slowed += stretch.slowed_in(window);
     }
     for (at, counts) in track.counts.iter().filter(|(at, _)| window.contains(*at)) {
         run.counts.add(counts);

@@ -19,7 +19,7 @@ use crate::MINUTE;
 
 /// How far back a standby remembers. A leader stores all within less.
 pub(crate) const REMEMBERED: Millis = 15 * MINUTE;
-/// The most ended runs that wait to be stored: about 10 MB.
+/// The most ended runs that wait to be stored. Each takes 1 to 3 kB.
 const MOST_CLOSED: usize = 10_000;
 /// Pods and SparkApplications have a watch each. This long after an application ended with no pod, none will show up.
 const POD_WATCH_LAG: Millis = 10_000;
@@ -132,6 +132,8 @@ impl Journal {
                 }
             }
             Some(declared) if declared.stage == Stage::Finished => self.give_up_submission(app.app, app.at),
+            // A submission that failed passes through this stage.
+            Some(declared) if declared.stage == Stage::Paused => {}
             _ => drop(self.submissions.remove(&app.app)),
         }
     }

@@ -5,11 +5,13 @@ use std::collections::{BTreeMap, VecDeque};
 use sparkquota_footprint::{Resources, Uid};
 use sparkquota_ledger::{AppHandle, AppSighting, DriverState, Millis, RunEvent, RunKey, RunSighting, Span};
 
+use super::REMEMBERED;
 use super::track::{Kind, Track, exit_time};
-use crate::{OTHERS, day::QUARTER_HOUR};
+use crate::OTHERS;
 
-/// While nothing can be stored, a track keeps this many stretches.
-const MOST_STRETCHES: usize = 200;
+/// While nothing can be stored, a track keeps this many stretches: that of a run, and that of many.
+const MOST_STRETCHES_OF_A_RUN: usize = 8;
+const MOST_STRETCHES: usize = 100;
 /// Runs that get no record are summed for this many users, and for the rest together.
 const MOST_USERS: usize = 50;
 
@@ -43,6 +45,8 @@ pub(super) struct Namespace {
     offered: Millis,
     stored: Millis,
     forgotten: Millis,
+    /// The time of the first snapshot that is not yet archived.
+    first_offered: Option<Millis>,
 }
 
 /// Held executors count only in client mode: those that a driver left behind are never released.
@@ -154,6 +158,7 @@ impl Namespace {
     pub fn snapshot(&mut self, now: Millis, watched_since: Millis) -> Snapshot {
         let tracks = self.bring_up_to(now).cloned().collect();
         self.offered = now;
+        self.first_offered.get_or_insert(now);
         Snapshot { at: now, tracks, complete_since: watched_since.max(self.forgotten), folded_until: self.folded_until }
     }
 
@@ -172,6 +177,7 @@ impl Namespace {
             return;
         }
         self.forgotten = time;
+        self.first_offered = None;
         self.closed.retain(|track| track.closed.is_some_and(|closed| closed >= time));
         let runs = self.closed.iter_mut().chain(self.live.values_mut()).map(Box::as_mut);
         for track in runs.chain(self.folded.values_mut()) {
@@ -182,12 +188,11 @@ impl Namespace {
         self.closed.shrink_to(2 * self.closed.len());
     }
 
-    /// Bounds what the tracks hold of the time before a quarter-hour ago.
+    /// Bounds what each track holds, once history has been failing for long. Hours stay; their times get less exact.
     pub fn coarsen(&mut self, now: Millis) {
-        let runs = self.closed.iter_mut().chain(self.live.values_mut()).map(Box::as_mut);
-        for track in runs.chain(self.folded.values_mut()) {
-            if track.stretches.first().is_some_and(|oldest| oldest.slot.span.end < now - 2 * QUARTER_HOUR) {
-                track.coarsen(MOST_STRETCHES, self.stored);
+        if self.first_offered.is_some_and(|first| first < now - REMEMBERED) {
+            for track in self.closed.iter_mut().chain(self.live.values_mut()) {
+                track.coarsen(MOST_STRETCHES_OF_A_RUN, self.stored);
             }
         }
     }

@@ -38,6 +38,20 @@ pub(crate) type Payer = Option<(Arc<str>, Arc<QuotaRules>)>;
 pub(crate) struct Stretch {
     pub slot: Slot,
     pub payer: Payer,
+    /// The part of that time which the run lost by lacking executors that were held.
+    slowed: Millis,
+}
+
+impl Stretch {
+    pub fn slowed_in(&self, span: Span) -> Millis {
+        let part = self.slot.span.overlap(span).length() as f64 / self.slot.span.length() as f64;
+        (self.slowed as f64 * part).round() as Millis
+    }
+
+    fn join(&mut self, other: &Self) {
+        self.slot.join(&other.slot);
+        self.slowed += other.slowed;
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -214,7 +228,7 @@ impl Track {
             let span = Span { start: start.max(from), end };
             if span.length() > 0 {
                 let slot = Slot { span, hours: size.times(span.length()) };
-                self.stretches.push(Stretch { slot, payer: app.quota.clone() });
+                self.stretches.push(Stretch { slot, payer: app.quota.clone(), slowed: 0 });
             }
         };
         for (since, size) in &run.charged_since {
@@ -271,12 +285,12 @@ impl Track {
         if span.length() == 0 || self.used.is_zero() {
             return;
         }
-        if self.held_executors > 0 && self.facts.ended.is_none() {
-            let (held, running) = (Millis::from(self.held_executors), Millis::from(self.running_executors));
-            let slowed = span.length().saturating_mul(held) / (held + running);
-            self.count(at - 1, Counts { slowed, ..Counts::default() }, unstored);
-        }
-        let slot = Slot { span, hours: self.used.times(span.length()) };
+        let (held, running) = (Millis::from(self.held_executors), Millis::from(self.running_executors));
+        let stretch = Stretch {
+            slot: Slot { span, hours: self.used.times(span.length()) },
+            payer: self.payer.clone(),
+            slowed: if self.facts.ended.is_none() { span.length() * held / (held + running).max(1) } else { 0 },
+        };
         let has_many = self.stretches.len() > FEW_STRETCHES;
         if let Some(last) = self.stretches.last_mut()
             && has_many
@@ -284,11 +298,11 @@ impl Track {
             && last.slot.span.start / FEW_SECONDS == at / FEW_SECONDS
             && same_payer(&last.payer, &self.payer)
         {
-            return last.slot.join(&slot);
+            return last.join(&stretch);
         }
         // Most runs have few, and a vector would make room for four.
         self.stretches.reserve_exact(usize::from(!has_many));
-        self.stretches.push(Stretch { slot, payer: self.payer.clone() });
+        self.stretches.push(stretch);
     }
 
     pub fn note(&mut self, at: Millis, event: RunEvent, unstored: Millis) {
@@ -298,10 +312,6 @@ impl Track {
             RunEvent::OomKill => counts.oom_kills = 1,
             RunEvent::CpuSampled(cpu) => counts.cpu = cpu,
         }
-        self.count(at, counts, unstored);
-    }
-
-    pub fn count(&mut self, at: Millis, counts: Counts, unstored: Millis) {
         let has_many = self.counts.len() > FEW_STRETCHES;
         if let Some((since, last)) = self.counts.last_mut()
             && has_many
@@ -316,6 +326,7 @@ impl Track {
     pub fn keep_only(&mut self, span: Span) {
         self.stretches.retain_mut(|stretch| match stretch.slot.part(span) {
             Some(part) => {
+                stretch.slowed = stretch.slowed_in(span);
                 stretch.slot = part;
                 true
             }
@@ -339,7 +350,7 @@ impl Track {
                     && ours.end.max(theirs.end) - ours.start <= 2 * grain
                     && quota(earlier) == quota(later);
                 if joins {
-                    earlier.slot.join(&later.slot);
+                    earlier.join(later);
                 }
                 joins
             });
@@ -351,8 +362,10 @@ impl Track {
                 }
                 joins
             });
-            grain *= 4;
+            grain *= 2;
         }
+        self.stretches.shrink_to_fit();
+        self.counts.shrink_to_fit();
     }
 }
 

@@ -261,7 +261,12 @@ impl Recorder {
         let mut next = None;
         match updated.stored {
             Some(stored) => {
+                if updated.found < plan.stored_until {
+                    // History has continued from the archive, and made some records again.
+                    updated.records.retain(|run| run.facts.ended >= plan.stored_until);
+                }
                 records.append(&mut updated.records);
+                plan.stored_until = (!stored.is_archived).then_some(*at);
                 plan.bytes = stored.bytes;
                 plan.inherited = Vec::new();
                 plan.tidied_at = plan.tidied_at.filter(|tidied| tidied + DAY > *at).or(Some(*at));

@@ -16,6 +16,8 @@ pub(super) struct Plan {
     pub rested_at: Millis,
     /// Since when the archive has been behind.
     pub unarchived_since: Option<Millis>,
+    /// The `as_of` of its last write, while the archive is behind that.
+    pub stored_until: Option<Millis>,
     pub tidied_at: Option<Millis>,
     /// What its history takes, and what it was last allowed.
     pub bytes: usize,

@@ -22,6 +22,8 @@ use crate::{DAY, Day, MINUTE, Object, Part, Place, RUNS_KEPT, Run, Store, StoreE
 const CLOCK_SKEW: Millis = MINUTE;
 /// The most that `totals` can take: an object holds 1.5 MiB.
 const LARGEST_TOTALS: usize = 1 << 20;
+/// With less than this for each namespace, those that still exist come first.
+const SMALLEST_ROOM: usize = 8 << 10;
 /// This budget period and the last began within this time.
 const TWO_PERIODS: Millis = 64 * DAY;
 
@@ -75,7 +77,7 @@ struct Work<'a, S> {
 }
 
 impl Update {
-    pub async fn carry_out(self, store: &impl Store) -> Updated {
+    pub async fn carry_out(mut self, store: &impl Store) -> Updated {
         let mut log = Log::default();
         let mut updated =
             Updated { namespace: self.namespace.clone(), at: self.snapshot.at, room: self.room, ..Updated::default() };
@@ -86,10 +88,12 @@ impl Update {
         Updated { problems: log.problems, writes: log.writes, ..updated }
     }
 
-    async fn try_to(&self, store: &impl Store, log: &mut Log, updated: &mut Updated) -> Result<(), StoreError> {
+    async fn try_to(&mut self, store: &impl Store, log: &mut Log, updated: &mut Updated) -> Result<(), StoreError> {
         let (copies, current) = Copies::read(store, Part::Current, Current::of, log).await?;
         let is_new = current.is_none();
-        let mut work = Work { update: self, store, log, copies, current: current.unwrap_or_default(), totals: None };
+        let current = current.unwrap_or_default();
+        self.snapshot.tracks.retain(|track| !current.runs.predates_history(track, self.history_began));
+        let mut work = Work { update: self, store, log, copies, current, totals: None };
         if is_new {
             work.begin().await?;
         }
@@ -216,7 +220,7 @@ impl<S: Store> Work<'_, S> {
     }
 
     async fn take_in(&mut self) -> Result<Vec<Run>, StoreError> {
-        let (Update { snapshot, quotas, history_began, .. }, as_of) = (self.update, self.current.as_of);
+        let (Update { snapshot, quotas, .. }, as_of) = (self.update, self.current.as_of);
         let mut carried = Vec::new();
         if quotas.iter().any(|quota| quota.ahead_of(as_of, snapshot).is_some()) {
             match self.recent_days().await {
@@ -229,7 +233,7 @@ impl<S: Store> Work<'_, S> {
                 Err(error) => return Err(error),
             }
         }
-        let records = self.current.take_in(snapshot, *history_began);
+        let records = self.current.take_in(snapshot);
         for hours in carried {
             hours.enter(&mut self.current.books, Span { start: as_of, end: snapshot.at });
         }
@@ -251,11 +255,15 @@ impl<S: Store> Work<'_, S> {
     async fn pages_to_delete(&mut self, other_bytes: usize) -> Vec<Part> {
         let (room, shelf) = (self.update.room.saturating_sub(other_bytes), &mut self.current.shelf);
         let must_look = self.update.is_tidying_due || self.copies.home.object().is_none();
-        if shelf.pages_bytes <= room && !(shelf.pages_bytes > 0 && must_look) {
+        if shelf.pages_bytes == 0 || (shelf.pages_bytes <= room && !must_look) {
             return Vec::new();
         }
         let Some(mut pages) = self.log.note(self.store.pages().await) else { return Vec::new() };
         pages.sort_by_key(|page| page.as_of);
+        if pages.is_empty() {
+            // They went with their namespace.
+            shelf.folded_until = shelf.folded_until.max(shelf.paged_until);
+        }
         shelf.pages_bytes = pages.iter().map(|page| page.bytes).sum();
         let mut parts = Vec::new();
         for page in pages {
@@ -287,8 +295,10 @@ impl<S: Store> Work<'_, S> {
         let is_archive_due = self.update.is_archive_due || unchanged.is_some();
         let object = unchanged.unwrap_or(object);
         let is_at_home = self.copies.put(store, Place::Namespace, &object, self.log).await?;
-        if self.log.is_namespace_gone && object.bytes > room {
-            // So many namespaces have had history that not even their daily totals fit.
+        let archived_bytes = object.own_size() + self.current.shelf.totals_bytes;
+        if self.log.is_namespace_gone && room < SMALLEST_ROOM && archived_bytes > room {
+            let name = store.name(Place::Archive, Part::Totals);
+            self.log.problems.push(format!("{name} is deleted: the cap is too low for this many namespaces"));
             self.totals().await?;
             if let Some((totals, _)) = &self.totals {
                 totals.delete(store, self.log).await;

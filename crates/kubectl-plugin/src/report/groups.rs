@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::tz::TimeZone;
 use sparkquota_footprint::{Limits, Resource, Resources};
-use sparkquota_history::{Counts, Day, OTHERS, Spender, hours};
+use sparkquota_history::{Counts, Day, OTHERS, Slot, Spender, Spent, hours};
 use sparkquota_ledger::{Millis, Span};
 
 use super::periods::{Periods, Spans, Which};
@@ -85,6 +85,7 @@ pub struct Group {
     /// In amount × milliseconds.
     pub hours: Resources,
     pub counts: Counts,
+    pub is_estimate: bool,
     pub budget: Limits,
 }
 
@@ -107,36 +108,55 @@ impl Group {
     }
 }
 
-/// Where a period cuts a day, each spender gets the same part of its hours as the quota has inside the period. Runs count
-/// on the side that has the middle of the day.
+pub const ESTIMATED: &str = "Some figures are estimates: the dates cut a day, or an older month, that is kept as one sum, \
+    so it was divided in proportion.";
+
+/// The part of a day that is in a period. Each spender gets the same part of its hours and runs as its quota has there.
 struct Cut {
     /// `None` for all of it.
     inside_and_whole: Option<(Resources, Resources)>,
-    has_its_runs: bool,
+    /// Whether even the quota's own hours are an estimate.
+    splits_a_slot: bool,
 }
 
 impl Cut {
     fn of(day: &Day, period: Span) -> Option<Self> {
-        let inside = day.span.overlap(period);
-        let has_its_runs = period.contains(day.span.start + day.span.length() / 2);
-        if inside == day.span {
-            return Some(Self { inside_and_whole: None, has_its_runs });
+        let all = Some(Self { inside_and_whole: None, splits_a_slot: false });
+        if day.span.overlap(period) == day.span {
+            return all;
         }
-        if inside.length() == 0 {
+        if day.span.overlap(period).length() == 0 {
             return None;
         }
         let (inside, whole) = (day.hours_in(period), day.hours_in(Span::ALWAYS));
-        if inside == whole && !whole.is_zero() {
-            return Some(Self { inside_and_whole: None, has_its_runs: true });
+        if whole.is_zero() {
+            // None of its runs started.
+            return all.filter(|_| period.contains(day.span.start + day.span.length() / 2));
         }
-        let has_its_runs = has_its_runs && (whole.is_zero() || !inside.is_zero());
-        Some(Self { inside_and_whole: Some((inside, whole)), has_its_runs })
+        if inside == whole || inside.is_zero() {
+            return all.filter(|_| inside == whole);
+        }
+        let is_split = |slot: &Slot| (1..slot.span.length()).contains(&slot.span.overlap(period).length());
+        Some(Self { inside_and_whole: Some((inside, whole)), splits_a_slot: day.timeline.iter().any(is_split) })
     }
 
-    fn part_of(&self, hours: &Resources) -> Resources {
-        let Some((inside, whole)) = &self.inside_and_whole else { return hours.clone() };
-        let part = |resource: &Resource| inside.get(resource) as f64 / whole.get(resource).max(1) as f64;
-        hours.iter().map(|(resource, amount)| (resource.clone(), (amount as f64 * part(resource)) as i128)).collect()
+    fn part_of(&self, spent: &Spent) -> Spent {
+        let Some((inside, whole)) = &self.inside_and_whole else { return spent.clone() };
+        let part = |resource: &Resource, amount: i128| {
+            (amount as f64 * inside.get(resource) as f64 / whole.get(resource).max(1) as f64).round() as i128
+        };
+        let mut counts = spent.counts;
+        for count in [&mut counts.runs, &mut counts.oom_kills, &mut counts.evictions] {
+            *count = part(&Resource::Pods, (*count).into()) as u32;
+        }
+        counts.waited = spent.counts.waited / Millis::from(spent.counts.runs.max(1)) * Millis::from(counts.runs);
+        let hours = spent.hours.iter().map(|(resource, amount)| (resource.clone(), part(resource, amount))).collect();
+        Spent { hours, counts }
+    }
+
+    fn is_estimate(&self, day: &Day, by: &By) -> bool {
+        let is_of_quotas = matches!(by, By::Namespace | By::Quota | By::Pool);
+        self.splits_a_slot || (self.inside_and_whole.is_some() && !is_of_quotas && day.spenders.len() > 1)
     }
 }
 
@@ -151,10 +171,7 @@ pub fn sum(histories: &Histories, periods: &Periods, by: &By) -> Vec<Group> {
             for (period, span) in &spans.each {
                 let Some(cut) = Cut::of(day, *span) else { continue };
                 for (spender, spent) in &day.spenders {
-                    let (name, part) = (by.group_of(namespace, day, spender), cut.part_of(&spent.hours));
-                    if part.is_zero() && !cut.has_its_runs {
-                        continue;
-                    }
+                    let (name, part) = (by.group_of(namespace, day, spender), cut.part_of(spent));
                     let key = (*period, if by.is_namespaced() { namespace.as_str() } else { "" }, name);
                     let group = groups.entry(key).or_insert_with(|| Group {
                         name: name.to_owned(),
@@ -165,6 +182,7 @@ pub fn sum(histories: &Histories, periods: &Periods, by: &By) -> Vec<Group> {
                         zone: spans.zone.clone(),
                         hours: Resources::ZERO,
                         counts: Counts::default(),
+                        is_estimate: false,
                         budget: if *period == Which::Current { spans.budget.clone() } else { Limits::NONE },
                     });
                     if group.namespace != *namespace {
@@ -174,10 +192,9 @@ pub fn sum(histories: &Histories, periods: &Periods, by: &By) -> Vec<Group> {
                         group.quota.clear();
                     }
                     group.span = group.span.joined(span.overlap(metered));
-                    group.hours += &part;
-                    if cut.has_its_runs {
-                        group.counts.add(&spent.counts);
-                    }
+                    group.hours += &part.hours;
+                    group.counts.add(&part.counts);
+                    group.is_estimate |= cut.is_estimate(day, by);
                 }
             }
         }

@@ -138,6 +138,7 @@ pub fn print_groups(
         let seconds = |time: i64| time as f64 / 1000.0;
         let mut more = Map::new();
         more.extend(column.map(|column| (column.to_owned(), json!(group.name))));
+        more.insert("is_estimate".to_owned(), json!(group.is_estimate));
         more.insert("runs".to_owned(), json!(group.counts.runs));
         more.insert("mean_wait_seconds".to_owned(), json!(group.mean_wait().map(seconds)));
         more.insert(

@@ -57,6 +57,9 @@ pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Resu
     if *sort_by == Some(SortBy::Waste) && !groups.is_empty() && groups.iter().all(|group| group.waste().is_none()) {
         note(NO_SAMPLES);
     }
+    if groups.iter().any(|group| group.is_estimate) {
+        note(groups::ESTIMATED);
+    }
     if groups.is_empty() && format == Format::Table {
         note(&format!("No hours found{}.", cluster.scope()));
         return Ok(());

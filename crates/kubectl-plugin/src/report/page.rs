@@ -117,6 +117,7 @@ impl Page<'_> {
                 (figure(&percent(counts.cpu.percent()), "of cpu was used"))
             }
             h2 { "Who spent it" }
+            @if self.groups(&By::App, SortBy::Cost).iter().any(|app| app.is_estimate) { p { (groups::ESTIMATED) } }
             div.charts { (self.spend(teams)?) (self.spend(second)?) }
             h2 { "Usage against the limit" }
             p {

@@ -25,6 +25,8 @@ fn a_record_says_who_waited_how_long_and_what_the_job_took_and_simulate_reads_it
     cluster.create(app("first").executors(3).lasting(600));
     cluster.pass(100_000);
     cluster.create(app("second").by("ann").queue("night").executors(6).lasting(3600));
+    cluster.pass(40 * MINUTE);
+    cluster.crash(Successor::Standby);
     cluster.jump(2 * 60 * MINUTE);
     let run = cluster.runs("etl").remove(1);
     let row = "2026-03-02T00:01:40Z,etl,ann,second,1,1,6,1800,etl,1Gi,1Gi,,,queue=night,00000000-0000-0001-0000-000000000000,\
@@ -66,7 +68,7 @@ fn each_way_to_end_has_its_outcome() {
 #[test]
 fn an_application_that_its_launcher_could_not_submit_has_a_record_and_each_retry_has_its_own() {
     let mut cluster = cluster();
-    for stage in [Stage::Starting, Stage::Finished] {
+    for stage in [Stage::Starting, Stage::Paused, Stage::Finished] {
         cluster.apply(Change::Declared(Box::new(app("broken").declared(stage))));
         cluster.pass(5000);
     }

@@ -16,7 +16,7 @@ use crate::{figure, percentile, timed};
 const NAMESPACES: usize = 200;
 const CAP: usize = 64 << 20;
 /// Long enough for each namespace to be archived.
-const MEASURED_FOR: Duration = Duration::from_secs(8 * 60);
+const MEASURED_FOR: Duration = Duration::from_secs(7 * 60);
 
 /// As JSON, which is how etcd holds them.
 async fn stored_mib(cluster: &Cluster) -> f64 {
