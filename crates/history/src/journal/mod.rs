@@ -216,6 +216,11 @@ impl Journal {
         self.namespaces.get(namespace).is_some_and(Namespace::is_running)
     }
 
+    /// A run that closes at the very time of a snapshot is still open in it.
+    pub fn has_closed_since(&self, namespace: &str, time: Millis) -> bool {
+        self.namespaces.get(namespace).is_some_and(|namespace| namespace.has_closed_since(time))
+    }
+
     pub fn snapshot(&mut self, namespace: &str, now: Millis) -> Snapshot {
         match self.namespaces.get_mut(namespace) {
             Some(namespace) => namespace.snapshot(now, self.watched_since),

@@ -67,6 +67,10 @@ impl Namespace {
         self.live.values().any(|track| track.is_running())
     }
 
+    pub fn has_closed_since(&self, time: Millis) -> bool {
+        self.closed.back().is_some_and(|last| last.closed >= Some(time))
+    }
+
     pub fn closed_count(&self) -> usize {
         self.closed.len()
     }

@@ -279,7 +279,8 @@ impl Recorder {
                     next = Some(at + STEADY_WRITTEN_EVERY * pause);
                 }
                 let must_be_archived = !stored.is_archived && next.is_none();
-                if must_be_archived || stored.has_a_paused_client || !updated.problems.is_empty() {
+                let has_an_end_to_record = stored.has_a_paused_client || self.journal.has_closed_since(namespace, *at);
+                if must_be_archived || has_an_end_to_record || !updated.problems.is_empty() {
                     next = Some(at + pause);
                 }
             }

@@ -234,7 +234,7 @@ impl Story {
         let jobs: Vec<_> = cluster.jobs().iter().filter(|job| job.app.namespace == namespace).collect();
         let runs = cluster.runs(namespace);
         assert_eq!(runs.iter().map(|run| &run.name).collect::<BTreeSet<_>>().len(), runs.len(), "{runs:#?}");
-        assert!(runs.iter().all(|run| run.ended.is_some()));
+        assert!(runs.iter().all(|run| run.ended.is_some()), "{namespace} at {}: {runs:#?}", history.as_of());
         let (totals, truth) =
             (total(&history, None, Span::ALWAYS), jobs.iter().map(|job| job.cpu_time).sum::<Amount>());
         if self.has_crashes {
@@ -245,11 +245,11 @@ impl Story {
         if self.deletes_namespaces && namespace == "b" {
             return;
         }
-        assert_eq!(history.runs().fold(Resources::ZERO, |sum, run| &sum + &run.hours), totals);
         for job in jobs {
             let run = history.runs().find(|run| run.facts.about.name == job.app.name).expect(&job.app.name);
-            assert_eq!(run.hours.cpu, job.cpu_time, "{run:?}");
+            assert_eq!(run.hours.cpu, job.cpu_time, "{run:?} of {:?}", job.app);
         }
+        assert_eq!(history.runs().fold(Resources::ZERO, |sum, run| &sum + &run.hours), totals);
     }
 }
 

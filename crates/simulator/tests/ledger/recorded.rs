@@ -135,11 +135,12 @@ impl Recorded {
         self.lead(statuses);
     }
 
-    /// The leader gets SIGTERM, and a new process follows it.
+    /// The leader gets SIGTERM, and a new process follows it with no gap.
     pub fn restart(&mut self) {
-        self.pass(0);
+        // Its last write is at a whole second, like pods' times.
+        self.pass(999);
         self.leader.end_term(self.now);
-        self.pass(1000);
+        self.pass(1);
         self.crash(Successor::NewProcess);
     }
 

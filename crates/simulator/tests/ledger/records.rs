@@ -166,3 +166,21 @@ fn under_enforce_a_name_that_admission_did_not_check_is_never_charged_not_even_o
     cluster.pass(2 * MINUTE);
     assert_eq!(cluster.runs("etl")[0].user, "");
 }
+
+#[test]
+fn a_run_that_ends_at_the_very_time_of_a_write_gets_its_record() {
+    for writes in 0..4 {
+        let mut cluster = cluster();
+        cluster.create(app("job"));
+        for _ in 0..writes {
+            cluster.pass(0);
+            cluster.pass(cluster.leader.next_due().unwrap() - cluster.now);
+        }
+        cluster.pass(0);
+        let until_the_next = cluster.leader.next_due().unwrap() - cluster.now;
+        cluster.cluster.advance(until_the_next);
+        cluster.finish("job");
+        cluster.pass(10 * MINUTE);
+        assert_eq!(outcomes(&cluster), ["job Succeeded"], "after {writes} writes");
+    }
+}
