@@ -5,6 +5,7 @@ use std::fmt;
 use std::ops::{Add, AddAssign, Sub, SubAssign};
 use std::sync::Arc;
 
+use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::pod::MAX_RESOURCES;
@@ -232,8 +233,19 @@ impl Serialize for Resources {
 
 impl<'de> Deserialize<'de> for Resources {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let amounts = BTreeMap::<String, Amount>::deserialize(deserializer)?;
-        Ok(amounts.into_iter().map(|(name, amount)| (Resource::named(&name), amount)).collect())
+        struct Amounts;
+        impl<'de> Visitor<'de> for Amounts {
+            type Value = Resources;
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a map of names to integers")
+            }
+            // History has millions of these, so no map is built on the way.
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Resources, A::Error> {
+                let entries = std::iter::from_fn(|| map.next_entry::<String, Amount>().transpose());
+                entries.map(|entry| entry.map(|(name, amount)| (Resource::named(&name), amount))).collect()
+            }
+        }
+        deserializer.deserialize_map(Amounts)
     }
 }
 

@@ -164,7 +164,7 @@ pub async fn run(access: &Access, format: Format) -> Result<Fine> {
         _ => cluster.list(Source::Quotas, cluster.namespace.as_deref()).await?,
     };
     let pools = cluster.list(Source::Pools, None).await;
-    let history = format!("{}?limit=1&labelSelector=none", objects::collection(Place::Archive, None));
+    let history = format!("{}?resourceVersion=0&labelSelector=none", objects::collection(Place::Archive, None));
     let has_history = !matches!(api::get::<IgnoredAny>(client, &history).await, Ok(None));
     let installed = quotas.is_some() && !matches!(pools, Ok(None)) && has_history;
     let mut findings = vec![finding(

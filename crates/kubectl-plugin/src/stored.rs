@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use sparkquota_footprint::launcher::Object as ApiObject;
 use sparkquota_history::{History, MINUTE, Part, Place, rfc3339};
 use sparkquota_ledger::{Millis, Span};
-use sparkquota_reconciler::api::{self, Listing};
+use sparkquota_reconciler::api::{self, FROM_CACHE, Listing};
 use sparkquota_reconciler::history::objects::{self, AS_OF, NAMESPACE, PART};
 
 use crate::cluster::Cluster;
@@ -57,10 +57,12 @@ impl Reader<'_> {
     async fn read_namespaces(&mut self, part: Part, more_labels: &str) -> Result<()> {
         let cluster = self.cluster;
         let collection = objects::collection(Place::Namespace, cluster.namespace.as_deref());
-        let path = format!("{collection}?labelSelector={PART}%3D{}{more_labels}", objects::label_of(part));
-        let listing = Listing::Whole { per_page: 50 };
-        match api::list(&cluster.client, &path, listing, |object| self.add(Place::Namespace, &object)).await {
-            Ok(()) => Ok(()),
+        let path = format!("{collection}?{FROM_CACHE}&labelSelector={PART}%3D{}{more_labels}", objects::label_of(part));
+        match api::list(&cluster.client, &path, Listing::Whole).await {
+            Ok(objects) => {
+                self.add_all(Place::Namespace, objects);
+                Ok(())
+            }
             Err(failure) if failure.is(404) => bail!("this cluster keeps no history: install or upgrade SparkQuota"),
             Err(failure) => bail!("cannot read history{}: {failure}", cluster.scope()),
         }
@@ -70,29 +72,29 @@ impl Reader<'_> {
     async fn read_archive(&mut self, part: Part) -> Result<()> {
         let (client, collection) = (&self.cluster.client, objects::collection(Place::Archive, None));
         let only = self.cluster.namespace.as_ref().map(|it| format!(",{NAMESPACE}%3D{it}")).unwrap_or_default();
-        let path = format!("{collection}?labelSelector={PART}%3D{}{only}", objects::label_of(part));
-        let mut names = Vec::new();
-        let note_if_newer = |ApiObject { metadata, .. }| {
-            if let Some((namespace, part)) = objects::identify(Place::Archive, &metadata)
-                && self
-                    .read
-                    .get(&(namespace.to_owned(), part))
-                    .is_none_or(|read| Some(*read) < objects::as_of(&metadata))
-            {
-                names.push(metadata.name);
+        let path = format!("{collection}?{FROM_CACHE}&labelSelector={PART}%3D{}{only}", objects::label_of(part));
+        let listed = match api::list(client, &path, Listing::Metadata).await {
+            Ok(listed) => listed,
+            Err(failure) => {
+                if !(failure.is(403) && self.cluster.namespace.is_some()) {
+                    note(&format!("warning: deleted namespaces are left out: {failure}"));
+                }
+                return Ok(());
             }
         };
-        match api::list(client, &path, Listing::Metadata, note_if_newer).await {
-            Err(failure) if failure.is(403) && self.cluster.namespace.is_some() => return Ok(()),
-            Err(failure) => note(&format!("warning: deleted namespaces are left out: {failure}")),
-            Ok(()) => {}
-        }
-        for name in names {
-            if let Some(object) = api::get(client, &format!("{collection}/{name}")).await? {
-                self.add(Place::Archive, &object);
+        let mut newer = Vec::new();
+        for ApiObject { metadata, .. } in listed {
+            let Some((namespace, part)) = objects::identify(Place::Archive, &metadata) else { continue };
+            if self.read.get(&(namespace.to_owned(), part)).is_none_or(|read| Some(*read) < objects::as_of(&metadata)) {
+                newer.extend(api::get(client, &format!("{collection}/{}", metadata.name)).await?);
             }
         }
+        self.add_all(Place::Archive, newer);
         Ok(())
+    }
+
+    fn add_all(&mut self, place: Place, objects: Vec<ApiObject>) {
+        objects.into_iter().for_each(|object| self.add(place, &object));
     }
 
     fn add(&mut self, place: Place, stored: &ApiObject) {

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
 use http::{Method, Request, Response};
 use kube::Client;
-use kube::api::ListMeta;
 use kube::client::Body;
 pub use prost::bytes::Bytes;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -17,6 +16,11 @@ use serde_json::Value;
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// All of history may have to cross a slow link.
+const LIST_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// In a query: the API server's cache will do, which is moments behind.
+pub const FROM_CACHE: &str = "resourceVersion=0";
 
 pub const JSON_PATCH: &str = "application/json-patch+json";
 pub const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -118,10 +122,19 @@ async fn exchange<T: DeserializeOwned>(
     request: http::request::Builder,
     body: Vec<u8>,
 ) -> Result<T, Failure> {
+    exchange_within(TIMEOUT, client, request, body).await
+}
+
+async fn exchange_within<T: DeserializeOwned>(
+    timeout: Duration,
+    client: &Client,
+    request: http::request::Builder,
+    body: Vec<u8>,
+) -> Result<T, Failure> {
     let message = |body: &Bytes| serde_json::from_slice::<kube::core::Status>(body).ok().map(|status| status.message);
     let answer = async { Ok::<_, Failure>(send(client, request, body, message).await?.collect_bytes().await?) };
-    let answer =
-        tokio::time::timeout(TIMEOUT, answer).await.map_err(|_| Failure::unanswered("no answer within 10 s"))??;
+    let too_late = |_| Failure::unanswered(format!("no answer within {} s", timeout.as_secs()));
+    let answer = tokio::time::timeout(timeout, answer).await.map_err(too_late)??;
     // serde's message could quote the object, and a ConfigMap may hold secrets.
     serde_json::from_slice(&answer).map_err(|_| Failure::unanswered("the API server's answer could not be read"))
 }
@@ -178,38 +191,27 @@ pub async fn delete(client: &Client, path: &str) -> Result<(), Failure> {
     }
 }
 
+/// How much of each object a list has.
 #[derive(Clone, Copy)]
 pub enum Listing {
-    Whole { per_page: usize },
+    Whole,
     Metadata,
 }
 
-/// Hands over the objects page by page. `path` must end in a query.
-pub async fn list<T: DeserializeOwned>(
-    client: &Client,
-    path: &str,
-    listing: Listing,
-    mut each: impl FnMut(T),
-) -> Result<(), Failure> {
+/// All at once: `path` must select few enough. With [`FROM_CACHE`] the API server need not decode every object of the
+/// kind to find them.
+pub async fn list<T: DeserializeOwned>(client: &Client, path: &str, listing: Listing) -> Result<Vec<T>, Failure> {
     #[derive(Deserialize)]
-    struct Page<T> {
-        metadata: ListMeta,
+    struct List<T> {
         items: Option<Vec<T>>,
     }
-    let (limit, accept) = match listing {
-        Listing::Whole { per_page } => (per_page, "application/json"),
-        Listing::Metadata => (500, METADATA_LIST),
+    let accept = match listing {
+        Listing::Whole => "application/json",
+        Listing::Metadata => METADATA_LIST,
     };
-    let mut next = String::new();
-    loop {
-        let request = Request::get(format!("{path}&limit={limit}&continue={next}")).header(ACCEPT, accept);
-        let page: Page<T> = exchange(client, request, Vec::new()).await?;
-        page.items.into_iter().flatten().for_each(&mut each);
-        next = page.metadata.continue_.unwrap_or_default();
-        if next.is_empty() {
-            return Ok(());
-        }
-    }
+    let list: List<T> =
+        exchange_within(LIST_TIMEOUT, client, Request::get(path).header(ACCEPT, accept), Vec::new()).await?;
+    Ok(list.items.unwrap_or_default())
 }
 
 /// Whether text from a tenant's object can be a name in a URL.

@@ -8,7 +8,7 @@ use sparkquota_footprint::launcher::Object as ApiObject;
 use sparkquota_history::{FORMAT, Known, Object, Page, Part, Place, Store, StoreError, Stored};
 
 use super::objects::{self, FORMAT_LABEL, PART};
-use crate::api::{self, Failure, Listing};
+use crate::api::{self, FROM_CACHE, Failure, Listing};
 use crate::write::Pen;
 
 const NOT_INSTALLED: &str = "its CRD is not installed: run `kubectl apply -f crds/`, or upgrade the Helm chart";
@@ -76,18 +76,17 @@ impl Store for ApiStore {
     async fn pages(&self) -> Result<Vec<Page>, StoreError> {
         let collection = objects::collection(Place::Namespace, Some(&self.namespace));
         let path = format!("{collection}?labelSelector={PART}%3Druns,{FORMAT_LABEL}%3D{FORMAT}");
+        let listed = api::list(&self.pen.client, &path, Listing::Metadata).await;
+        let failed = |failure| StoreError::Failed(format!("cannot list history in {}: {failure}", self.namespace));
         let mut pages = Vec::new();
-        let add = |ApiObject { metadata, .. }| {
+        for ApiObject { metadata, .. } in listed.map_err(failed)? {
             if let Some((_, part @ Part::Runs(_))) = objects::identify(Place::Namespace, &metadata)
                 && let Some(as_of) = objects::as_of(&metadata)
             {
                 pages.push(Page { part, as_of, bytes: objects::bytes_of(&metadata) });
             }
-        };
-        match api::list(&self.pen.client, &path, Listing::Metadata, add).await {
-            Ok(()) => Ok(pages),
-            Err(failure) => Err(StoreError::Failed(format!("cannot list history in {}: {failure}", self.namespace))),
         }
+        Ok(pages)
     }
 }
 
@@ -95,16 +94,16 @@ impl Store for ApiStore {
 pub(super) async fn list_known(client: &Client) -> Result<Vec<Known>, String> {
     let mut known = Vec::new();
     for place in [Place::Namespace, Place::Archive] {
-        let path = format!("{}?labelSelector={PART}%3Dcurrent", objects::collection(place, None));
-        let add = |ApiObject { metadata, .. }| {
+        let path = format!("{}?{FROM_CACHE}&labelSelector={PART}%3Dcurrent", objects::collection(place, None));
+        let listed = api::list(client, &path, Listing::Metadata).await;
+        let why = |failure: Failure| if failure.is(404) { NOT_INSTALLED.to_owned() } else { failure.message };
+        for ApiObject { metadata, .. } in listed.map_err(why)? {
             let created = metadata.creation_timestamp.as_ref().and_then(|time| time.parse::<jiff::Timestamp>().ok());
             if let (Some((namespace, _)), Some(created)) = (objects::identify(place, &metadata), created) {
                 let bytes = objects::bytes_of(&metadata).max(1);
                 known.push(Known { namespace: namespace.into(), bytes, created: created.as_millisecond() });
             }
-        };
-        let listed = api::list(client, &path, Listing::Metadata, add).await;
-        listed.map_err(|failure| if failure.is(404) { NOT_INSTALLED.to_owned() } else { failure.message })?;
+        }
     }
     Ok(known)
 }

@@ -91,13 +91,6 @@ pub async fn run(runs_a_day: usize) {
         Past { days: 403, runs_a_day: runs, cores: 20 + runs / 4, users, jobs, cap: CAP / NAMESPACES, seed: 1 }.play();
 
     let cluster = fill(&past).await;
-    let (operator, started) = (start(&cluster, &tools::built("sparkquota")).await, Instant::now());
-    let ours = measure(&cluster, &operator, runs_a_day).await;
-    let minutes = started.elapsed().as_secs_f64() / 60.0;
-    let writes = operator.metric(r#"sparkquota_writes_total{kind="history"}"#).unwrap();
-    assert_eq!(operator.metric("sparkquota_history_failing_namespaces"), Some(0.0));
-    operator.stop().await;
-
     let month = jiff::Timestamp::now() - jiff::SignedDuration::from_hours(30 * 24);
     let month = month.strftime("--from %F");
     let seconds = |words: String| {
@@ -106,9 +99,7 @@ pub async fn run(runs_a_day: usize) {
     };
     println!("\n| {runs_a_day} runs a day in {NAMESPACES} namespaces | |\n|---|---|");
     for (what, value) in [
-        ("Stored, MiB", stored_mib(&cluster).await),
         ("Records kept", cluster.items("history -A").len() as f64),
-        ("Writes a minute for each namespace", writes / minutes / NAMESPACES as f64),
         ("`report -A --by user` over a month, s", seconds(format!("report -A --by user {month}"))),
         ("The same over 13 months, s", seconds("report -A --by user --from 2020-01".to_owned())),
         ("`report -A -o html` over a month, s", seconds(format!("report -A -o html {month}"))),
@@ -117,6 +108,15 @@ pub async fn run(runs_a_day: usize) {
     ] {
         println!("| {what} | {} |", figure(value));
     }
+
+    let (operator, started) = (start(&cluster, &tools::built("sparkquota")).await, Instant::now());
+    let ours = measure(&cluster, &operator, runs_a_day).await;
+    let minutes = started.elapsed().as_secs_f64() / 60.0;
+    let writes = operator.metric(r#"sparkquota_writes_total{kind="history"}"#).unwrap();
+    assert_eq!(operator.metric("sparkquota_history_failing_namespaces"), Some(0.0));
+    operator.stop().await;
+    println!("| Writes a minute for each namespace | {} |", figure(writes / minutes / NAMESPACES as f64));
+    println!("| Stored, MiB | {} |", figure(stored_mib(&cluster).await));
     drop(cluster);
 
     let mut baseline = None;
