@@ -23,7 +23,7 @@ async fn metrics_server(api: &Api) -> Option<Process> {
         command.arg(format!("--{flag}={}", api.kubeconfig.display()));
     }
     command.arg(format!("--cert-dir={}", api.kubeconfig.with_file_name("metrics-server").display()));
-    command.args(["--kubelet-insecure-tls", "--kubelet-preferred-address-types=InternalIP", "--metric-resolution=10s"]);
+    command.args(["--kubelet-insecure-tls", "--kubelet-preferred-address-types=InternalIP", "--metric-resolution=15s"]);
     command.args([format!("--bind-address={ADDRESS}"), format!("--secure-port={METRICS_PORT}")]);
     let process = Process::spawn(&mut command, &api.kubeconfig.with_file_name("metrics-server.log"));
 
