@@ -66,8 +66,8 @@ pub async fn records_match_the_pods_times_and_a_sleeping_job_shows_as_idle(api: 
          --conf spark.kubernetes.executor.request.cores={CORES_OF_A_POD} \
          --conf spark.kubernetes.executor.deleteOnTermination=false"
     );
-    teams[0].submit("job", &settings, "1 130");
-    teams[1].submit("job", &format!("{settings} --conf spark.executorEnv.SUM_SPINS=1"), "1 130");
+    teams[0].submit("job", &settings, "1 190");
+    teams[1].submit("job", &format!("{settings} --conf spark.executorEnv.SUM_SPINS=1"), "1 190");
     if metrics.is_some() {
         let used =
             |namespace| api.items(&format!("top -n {namespace}")).first().and_then(|it| it["cpuUsedPercent"].as_f64());
