@@ -145,6 +145,6 @@ impl<F: Fn(&str, &str)> Scenes<'_, F> {
         let has_all = async || self.cluster.items("history -A").iter().any(|run| run["name"] == "tuning");
         eventually("the last job is in history", true, has_all).await;
         (self.show)("Every run leaves a record, with or without a quota.", "kubectl sparkquota history -A");
-        (self.show)("Who spent what. Only analytics names its users.", "kubectl sparkquota report -A --by user");
+        (self.show)("Who spent what. The demo submits as admin.", "kubectl sparkquota report -A --by user");
     }
 }
