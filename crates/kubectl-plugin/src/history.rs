@@ -11,16 +11,15 @@ use sparkquota_ledger::Millis;
 use crate::cluster::Access;
 use crate::dates::{self, Dates, duration};
 use crate::output::{self, Format, Items, note, number, percent, table};
-use crate::prices::{NO_SAMPLES, Prices, SortBy, waste};
+use crate::prices::{NO_SAMPLES, Prices, Pricing, SortBy, waste};
 use crate::stored::{self, Histories, Wanted};
 
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
     dates: Dates,
-    /// For an hour of a core, a GiB or a device, as in cpu=0.04,memory=0.005
-    #[arg(long, value_name = "PRICES", value_parser = Prices::parse)]
-    price: Option<Prices>,
+    #[command(flatten)]
+    pricing: Pricing,
     /// Without it: the oldest first
     #[arg(long)]
     sort_by: Option<SortBy>,
@@ -115,7 +114,7 @@ pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Resu
             "{count} run(s) reach outside these dates, and show all their hours. `report` has the hours within."
         ));
     }
-    let prices = arguments.price.as_ref();
+    let prices = arguments.pricing.price.as_ref();
     found.sort_by_key(|it| it.run.facts.submitted);
     if let Some(order) = arguments.sort_by {
         found.sort_by(|a, b| b.weight(order, prices).total_cmp(&a.weight(order, prices)));

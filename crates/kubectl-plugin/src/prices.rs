@@ -2,10 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use clap::ValueEnum;
+use clap::{Args, ValueEnum};
 use sparkquota_footprint::{Resource, Resources};
 use sparkquota_history::hours;
 use sparkquota_ledger::CpuUse;
+
+#[derive(Args)]
+pub struct Pricing {
+    /// For an hour of a core, a GiB or a device, as in cpu=0.04,memory=0.005
+    #[arg(long, value_name = "PRICES", value_parser = Prices::parse)]
+    pub price: Option<Prices>,
+}
 
 /// For one hour of a core, a GiB or a piece.
 #[derive(Clone, Debug, Default)]

@@ -1,6 +1,6 @@
 //! Reads stored history with the caller's rights. A tenant gets its namespace's; an administrator gets the archive too.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use sparkquota_footprint::launcher::Object as ApiObject;
@@ -46,9 +46,8 @@ pub async fn read(cluster: &Cluster, wanted: Wanted, span: Span) -> Result<Histo
         }
     }
     let is_stale = |history: &History| history.is_busy() && history.as_of() < span.end.min(dates::now() - STALE_AFTER);
-    let stale: BTreeSet<_> = reader.histories.values().filter(|it| is_stale(it)).map(History::as_of).collect();
-    if let Some(oldest) = stale.first() {
-        note(&format!("warning: history is counted only up to {}; is the operator running?", rfc3339(*oldest)));
+    if let Some(oldest) = reader.histories.values().filter(|it| is_stale(it)).map(History::as_of).min() {
+        note(&format!("warning: history is counted only up to {}; is the operator running?", rfc3339(oldest)));
     }
     Ok(reader.histories)
 }

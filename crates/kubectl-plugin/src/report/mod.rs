@@ -21,7 +21,7 @@ use periods::Periods;
 use crate::cluster::Access;
 use crate::dates::Dates;
 use crate::output::{self, Format, note};
-use crate::prices::{NO_SAMPLES, Prices, SortBy};
+use crate::prices::{NO_SAMPLES, Pricing, SortBy};
 use crate::stored::{self, Wanted};
 
 #[derive(Args)]
@@ -31,18 +31,17 @@ pub struct Arguments {
     by: Option<By>,
     #[command(flatten)]
     dates: Dates,
-    /// For an hour of a core, a GiB or a device, as in cpu=0.04,memory=0.005
-    #[arg(long, value_name = "PRICES", value_parser = Prices::parse)]
-    price: Option<Prices>,
+    #[command(flatten)]
+    pricing: Pricing,
     /// Without it: cost
     #[arg(long)]
     sort_by: Option<SortBy>,
 }
 
 pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Result<()> {
-    let Arguments { by, dates, price, sort_by } = arguments;
+    let Arguments { by, dates, pricing, sort_by } = arguments;
     dates.check()?;
-    let (cluster, prices) = (access.connect().await?, price.as_ref());
+    let (cluster, prices) = (access.connect().await?, pricing.price.as_ref());
     if by.is_none() && !dates.is_given() && sort_by.is_none() && format != Format::Html {
         return metered::print(&cluster, format, prices).await;
     }
