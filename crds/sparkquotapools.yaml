@@ -98,6 +98,20 @@ spec:
                 minLength: 1
                 nullable: true
                 type: string
+              pause:
+                description: Nothing starts, or grows past its floor. `kubectl sparkquota pause` sets it.
+                nullable: true
+                properties:
+                  message:
+                    description: What waiting applications are told.
+                    maxLength: 256
+                    type: string
+                  until:
+                    description: When it ends by itself, as in `2027-01-09T14:00:00Z`.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
               preemption:
                 description: >-
                   When executors are evicted for a starved quota. A field that is not set is
@@ -157,6 +171,72 @@ spec:
                 maximum: 1000000.0
                 minimum: 0.0
                 type: number
+              windows:
+                description: Other limits for nights and weekends. The first that is open applies.
+                items:
+                  properties:
+                    days:
+                      description: The days on which it opens. Without them, every day.
+                      items:
+                        enum:
+                        - Mon
+                        - Tue
+                        - Wed
+                        - Thu
+                        - Fri
+                        - Sat
+                        - Sun
+                        type: string
+                      maxItems: 7
+                      minItems: 1
+                      nullable: true
+                      type: array
+                    from:
+                      default: 00:00
+                      description: When it opens, as in `20:00`.
+                      pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                      type: string
+                    guaranteed:
+                      additionalProperties:
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: Replaces `guaranteed` in the resources that it names.
+                      type: object
+                    hard:
+                      additionalProperties:
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: Replaces `hard` in the resources that it names.
+                      type: object
+                    timeZone:
+                      default: UTC
+                      description: An IANA name, such as `Europe/Berlin`.
+                      maxLength: 64
+                      minLength: 1
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a time zone such as Europe/Berlin
+                        rule: >-
+                          self != 'Local' && !self.contains(':') &&
+                          timestamp('2000-01-01T00:00:00Z').getHours(self) >= 0
+                    to:
+                      default: 00:00
+                      description: When it closes. That is on the next day, unless it is later than `from`.
+                      pattern: ^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$
+                      type: string
+                    weight:
+                      description: Replaces `weight`.
+                      format: double
+                      maximum: 1000000.0
+                      minimum: 0.0
+                      nullable: true
+                      type: number
+                  type: object
+                  x-kubernetes-validations:
+                  - message: changes nothing; give it hard, guaranteed or weight
+                    rule: has(self.hard) || has(self.guaranteed) || has(self.weight)
+                maxItems: 32
+                type: array
             type: object
           status:
             description: What quotas and pools both report.
@@ -186,7 +266,7 @@ spec:
               conditions:
                 description: |-
                   `Ready`, `NearLimit`, `Exceeded`, `Enforcing`, `Starved` and `BudgetSpent`; and, only while they are true,
-                  `Unsizable`, `Bypassed`, `PiledUp`, `Overlap` and `Oversubscribed`.
+                  `Paused`, `Stuck`, `Unsizable`, `Bypassed`, `PiledUp`, `Overlap` and `Oversubscribed`.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -248,8 +328,23 @@ spec:
                   type: string
                 description: "The guarantee in force: completed for cpu, memory and pods, and scaled to fit the parent."
                 type: object
+              hard:
+                additionalProperties:
+                  type: string
+                description: The ceiling in force, with what a window or a pool's nodes give.
+                type: object
+              heldExecutors:
+                description: The executors that wait to be released.
+                format: int64
+                nullable: true
+                type: integer
               observedGeneration:
                 description: The generation of the spec that this status reflects.
+                format: int64
+                nullable: true
+                type: integer
+              openWindow:
+                description: The place in `spec.windows` of the one that is open, from 0.
                 format: int64
                 nullable: true
                 type: integer

@@ -37,6 +37,9 @@ spec:
     - jsonPath: .status.apps.waiting
       name: Waiting
       type: integer
+    - jsonPath: .status.heldExecutors
+      name: Held-executors
+      type: integer
     - jsonPath: .status.summary.state
       name: State
       type: string
@@ -65,6 +68,33 @@ spec:
           spec:
             description: Limits for the Spark applications of one namespace.
             properties:
+              boosts:
+                additionalProperties:
+                  properties:
+                    at:
+                      description: When.
+                      format: date-time
+                      type: string
+                    by:
+                      description: Who set it. The API server refuses any name but the caller's.
+                      maxLength: 256
+                      type: string
+                    reason:
+                      description: Why.
+                      maxLength: 256
+                      type: string
+                    uid:
+                      description: Of its SparkApplication, so that a later one of the same name is left alone.
+                      maxLength: 36
+                      nullable: true
+                      type: string
+                  required:
+                  - at
+                  - by
+                  type: object
+                description: The applications that go first, by id. `kubectl sparkquota boost` sets it.
+                maxProperties: 100
+                type: object
               budget:
                 description: >-
                   Resource-hours for each period. Once they are spent, new applications under
@@ -89,6 +119,39 @@ spec:
                     default: UTC
                     description: An IANA name, such as `Europe/Berlin`.
                     type: string
+                type: object
+              caps:
+                additionalProperties:
+                  properties:
+                    at:
+                      description: When.
+                      format: date-time
+                      type: string
+                    by:
+                      description: Who set it. The API server refuses any name but the caller's.
+                      maxLength: 256
+                      type: string
+                    executors:
+                      description: The most executors that it may have. It keeps its floor all the same.
+                      format: int32
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      description: Why.
+                      maxLength: 256
+                      type: string
+                    uid:
+                      description: Of its SparkApplication, so that a later one of the same name is left alone.
+                      maxLength: 36
+                      nullable: true
+                      type: string
+                  required:
+                  - at
+                  - by
+                  - executors
+                  type: object
+                description: The applications that are kept small, by id. `kubectl sparkquota cap` sets it.
+                maxProperties: 100
                 type: object
               countOtherPods:
                 default: false
@@ -119,10 +182,22 @@ spec:
                 maximum: 100.0
                 minimum: 0.0
                 type: integer
+              maxRunSeconds:
+                description: An application whose driver has run this long is ended.
+                format: int32
+                minimum: 1.0
+                nullable: true
+                type: integer
               maxRunningApps:
                 description: The most applications that run at once.
                 format: int32
                 minimum: 0.0
+                nullable: true
+                type: integer
+              maxWaitSeconds:
+                description: An application whose driver has waited this long is ended.
+                format: int32
+                minimum: 1.0
                 nullable: true
                 type: integer
               mode:
@@ -141,6 +216,20 @@ spec:
                 - FIFO
                 - Fair
                 type: string
+              pause:
+                description: Nothing starts, or grows past its floor. `kubectl sparkquota pause` sets it.
+                nullable: true
+                properties:
+                  message:
+                    description: What waiting applications are told.
+                    maxLength: 256
+                    type: string
+                  until:
+                    description: When it ends by itself, as in `2027-01-09T14:00:00Z`.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
               perApp:
                 additionalProperties:
                   nullable: true
@@ -280,6 +369,14 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              reclaimIdleAfterSeconds:
+                description: |-
+                  Executors that have been idle this long are evicted when another pod waits for their room. The floor stays. It
+                  needs `metrics.k8s.io`.
+                format: int32
+                minimum: 1.0
+                nullable: true
+                type: integer
               selector:
                 description: |-
                   Which applications are charged here, by the labels of their SparkApplication, driver or first executor.
@@ -333,6 +430,14 @@ spec:
                 - Elastic
                 - Gang
                 type: string
+              startTimeoutSeconds:
+                default: 300
+                description: >-
+                  Once a driver has had no executor for this long, its reservation is lent to
+                  others.
+                format: int32
+                minimum: 1.0
+                type: integer
               warnAtPercent:
                 default: 80
                 description: "`NearLimit` is true from this percentage of any limit in `hard`."
@@ -354,6 +459,72 @@ spec:
                 - Wait
                 - Reject
                 type: string
+              windows:
+                description: Other limits for nights and weekends. The first that is open applies.
+                items:
+                  properties:
+                    days:
+                      description: The days on which it opens. Without them, every day.
+                      items:
+                        enum:
+                        - Mon
+                        - Tue
+                        - Wed
+                        - Thu
+                        - Fri
+                        - Sat
+                        - Sun
+                        type: string
+                      maxItems: 7
+                      minItems: 1
+                      nullable: true
+                      type: array
+                    from:
+                      default: 00:00
+                      description: When it opens, as in `20:00`.
+                      pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                      type: string
+                    guaranteed:
+                      additionalProperties:
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: Replaces `guaranteed` in the resources that it names.
+                      type: object
+                    hard:
+                      additionalProperties:
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: Replaces `hard` in the resources that it names.
+                      type: object
+                    timeZone:
+                      default: UTC
+                      description: An IANA name, such as `Europe/Berlin`.
+                      maxLength: 64
+                      minLength: 1
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a time zone such as Europe/Berlin
+                        rule: >-
+                          self != 'Local' && !self.contains(':') &&
+                          timestamp('2000-01-01T00:00:00Z').getHours(self) >= 0
+                    to:
+                      default: 00:00
+                      description: When it closes. That is on the next day, unless it is later than `from`.
+                      pattern: ^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$
+                      type: string
+                    weight:
+                      description: Replaces `weight`.
+                      format: double
+                      maximum: 1000000.0
+                      minimum: 0.0
+                      nullable: true
+                      type: number
+                  type: object
+                  x-kubernetes-validations:
+                  - message: changes nothing; give it hard, guaranteed or weight
+                    rule: has(self.hard) || has(self.guaranteed) || has(self.weight)
+                maxItems: 32
+                type: array
             type: object
           status:
             description: What quotas and pools both report.
@@ -412,7 +583,7 @@ spec:
               conditions:
                 description: |-
                   `Ready`, `NearLimit`, `Exceeded`, `Enforcing`, `Starved` and `BudgetSpent`; and, only while they are true,
-                  `Unsizable`, `Bypassed`, `PiledUp`, `Overlap` and `Oversubscribed`.
+                  `Paused`, `Stuck`, `Unsizable`, `Bypassed`, `PiledUp`, `Overlap` and `Oversubscribed`.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -481,11 +652,39 @@ spec:
                   type: string
                 description: "The guarantee in force: completed for cpu, memory and pods, and scaled to fit the parent."
                 type: object
+              hard:
+                additionalProperties:
+                  type: string
+                description: The ceiling in force, with what a window or a pool's nodes give.
+                type: object
               headroom:
                 description: How many more executors, of the largest size now in use, would fit.
                 format: int64
                 nullable: true
                 type: integer
+              heldExecutors:
+                description: The executors that wait to be released.
+                format: int64
+                nullable: true
+                type: integer
+              idleApps:
+                description: >-
+                  Up to 100 whose executors are all idle. It is kept only with
+                  `reclaimIdleAfterSeconds`.
+                items:
+                  properties:
+                    id:
+                      description: As `kubectl sparkquota top` shows it.
+                      type: string
+                    since:
+                      description: When a sample first showed it idle.
+                      format: date-time
+                      type: string
+                  required:
+                  - id
+                  - since
+                  type: object
+                type: array
               lending:
                 description: The held pods whose kept room has been lent to shorter jobs.
                 items:
@@ -555,6 +754,11 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              openWindow:
+                description: The place in `spec.windows` of the one that is open, from 0.
+                format: int64
+                nullable: true
+                type: integer
               passedOver:
                 description: >-
                   The oldest application that waits to start, if younger requests have been
@@ -621,6 +825,20 @@ spec:
                     name:
                       description: Of the SparkQuotaPool.
                       type: string
+                    pause:
+                      description: From its spec, while it is in force.
+                      nullable: true
+                      properties:
+                        message:
+                          description: What waiting applications are told.
+                          maxLength: 256
+                          type: string
+                        until:
+                          description: When it ends by itself, as in `2027-01-09T14:00:00Z`.
+                          format: date-time
+                          nullable: true
+                          type: string
+                      type: object
                     summary:
                       description: From its status.
                       properties:
@@ -649,6 +867,11 @@ spec:
                       - memory
                       - state
                       - use
+                      type: object
+                    waiting:
+                      additionalProperties:
+                        type: string
+                      description: From its status.
                       type: object
                     weight:
                       description: From its spec.
@@ -701,6 +924,34 @@ spec:
                   type: string
                 description: Its share among all siblings.
                 type: object
+              stuckApps:
+                description: "The 10 that have been stuck for longest: released, and getting nowhere."
+                items:
+                  properties:
+                    lent:
+                      description: True once its reservation is lent.
+                      type: boolean
+                    message:
+                      description: The same in a sentence.
+                      type: string
+                    name:
+                      description: Of its SparkApplication, or else the one given to Spark.
+                      type: string
+                    reason:
+                      description: "`Unschedulable`, `ImagePull`, `ContainerConfig`, `OtherGate` or `NeverAsked`."
+                      type: string
+                    since:
+                      description: When its driver was released.
+                      format: date-time
+                      type: string
+                  required:
+                  - lent
+                  - message
+                  - name
+                  - reason
+                  - since
+                  type: object
+                type: array
               summary:
                 description: The columns of `kubectl get`, rounded for reading.
                 nullable: true

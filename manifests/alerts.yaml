@@ -44,6 +44,20 @@ groups:
     annotations:
       summary: "An application has waited over an hour in quota {{ $labels.namespace }}/{{ $labels.quota }}."
       runbook: docs/alerts.md#sparkquotalongwait
+  - alert: SparkQuotaStuckApplication
+    expr: time() - min by (namespace, quota) (sparkquota_stuck_since_seconds) > 300
+    for: 1m
+    labels: {severity: warning}
+    annotations:
+      summary: "An application in quota {{ $labels.namespace }}/{{ $labels.quota }} was released, and gets nowhere."
+      runbook: docs/alerts.md#sparkquotastuckapplication
+  - alert: SparkQuotaUncovered
+    expr: max by (namespace) (sparkquota_unmatched_apps{state="running"}) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "Spark runs in {{ $labels.namespace }} outside any quota."
+      runbook: docs/alerts.md#sparkquotauncovered
   - alert: SparkQuotaBypassed
     expr: max by (namespace, quota) (sparkquota_bypassed_pods) > 0
     for: 1m

@@ -21,7 +21,8 @@ metadata:
   annotations: {helm.sh/hook: 'post-delete', helm.sh/hook-delete-policy: 'before-hook-creation,hook-succeeded,hook-failed'}
 rules:
 - {apiGroups: [""], resources: [pods, namespaces], verbs: [list, patch]}
-- {apiGroups: [sparkquota.io], resources: [sparkquotas], verbs: [release]}
+- {apiGroups: [sparkquota.io], resources: [sparkquotas], verbs: [list, release]}
+- {apiGroups: [sparkquota.io], resources: [sparkquotas/status], verbs: [patch]}
 - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], verbs: [use]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -192,7 +192,7 @@ impl Api {
         condition.and_then(|condition| condition["message"].as_str()).unwrap_or_default().to_owned()
     }
 
-    /// The operator's events about an object, oldest first, as `Reason: note`.
+    /// The operator's events about an object, oldest first, as `Reason: note`. The command at the end of each is left out.
     pub async fn events(&self, object: &Value) -> Vec<String> {
         let namespace = object["metadata"]["namespace"].as_str().unwrap_or("default");
         let mut events = self.list(&format!("/apis/events.k8s.io/v1/namespaces/{namespace}/events")).await;
@@ -205,7 +205,11 @@ impl Api {
         events.sort_by_key(|event| event["eventTime"].to_string());
         events
             .iter()
-            .map(|event| format!("{}: {}", event["reason"].as_str().unwrap(), event["note"].as_str().unwrap()))
+            .map(|event| {
+                let (note, command) = event["note"].as_str().unwrap().rsplit_once(" See: ").unwrap();
+                assert!(command.starts_with("kubectl sparkquota "), "every event names the command that says more");
+                format!("{}: {note}", event["reason"].as_str().unwrap())
+            })
             .collect()
     }
 

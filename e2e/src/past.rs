@@ -60,7 +60,7 @@ impl Past {
                     sample.insert("past", &pod.name, pod.shape.size.cpu as u32 * (percent + rng.u32(0..10)) / 100);
                 }
             }
-            cluster.ledger.add_cpu_sample(&sample);
+            cluster.ledger.add_cpu_sample(Some(&sample));
             cluster.advance(STEP - cluster.now % STEP);
             if cluster.now % WRITTEN_EVERY == 0 {
                 store.serve(&mut recorder, &mut cluster.ledger);

@@ -4,15 +4,19 @@
 //! SparkQuotaPool ─┬─ SparkQuotaPool ─── SparkQuota
 //!                 └─ SparkQuota                      SparkQuota (in no pool)
 //!
+//! SparkQuotaTemplate ─ keeps one in each namespace ─► SparkQuota
+//!
 //! SparkQuotaHistory, in each namespace that runs Spark ─ copied to ─► SparkQuotaArchive
 //! ```
 
 #![allow(clippy::duplicated_attributes, reason = "it takes the printer columns' types for repeats")]
 
+mod controls;
 mod history;
 mod pool;
 mod quota;
 mod status;
+mod template;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -20,10 +24,12 @@ use std::collections::BTreeMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+pub use controls::*;
 pub use history::*;
 pub use pool::*;
 pub use quota::*;
 pub use status::*;
+pub use template::*;
 
 /// Amounts by resource, as users write them.
 pub type Amounts = BTreeMap<String, Amount>;

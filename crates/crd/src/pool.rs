@@ -4,7 +4,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Amounts, LevelStatus};
+use crate::{Amounts, LevelStatus, Pause, Window};
 
 /// Capacity shared by the pools and enforcing quotas that name this pool.
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -51,6 +51,13 @@ pub struct SparkQuotaPoolSpec {
     /// When executors are evicted for a starved quota. A field that is not set is inherited from the parent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preemption: Option<Preemption>,
+    /// Nothing starts, or grows past its floor. `kubectl sparkquota pause` sets it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
+    /// Other limits for nights and weekends. The first that is open applies.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub windows: Vec<Window>,
 }
 
 impl Default for SparkQuotaPoolSpec {
@@ -63,6 +70,8 @@ impl Default for SparkQuotaPoolSpec {
             weight: 1.0,
             max_running_apps: None,
             preemption: None,
+            pause: None,
+            windows: Vec::new(),
         }
     }
 }

@@ -1,9 +1,11 @@
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Amounts, Preemption, SparkQuotaStatus};
+use crate::{Amounts, Cap, Control, Pause, Preemption, SparkQuotaStatus, Window};
 
 /// Limits for the Spark applications of one namespace.
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -22,6 +24,7 @@ use crate::{Amounts, Preemption, SparkQuotaStatus};
     printcolumn(name = "Use", type_ = "string", json_path = ".status.summary.use"),
     printcolumn(name = "Running", type_ = "integer", json_path = ".status.apps.running"),
     printcolumn(name = "Waiting", type_ = "integer", json_path = ".status.apps.waiting"),
+    printcolumn(name = "Held-executors", type_ = "integer", json_path = ".status.heldExecutors"),
     printcolumn(name = "State", type_ = "string", json_path = ".status.summary.state"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(name = "Headroom", type_ = "integer", json_path = ".status.headroom", priority = 1),
@@ -86,6 +89,37 @@ pub struct SparkQuotaSpec {
     /// Resource-hours for each period. Once they are spent, new applications under `Enforce` wait for the next.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budget: Option<Budget>,
+    /// Once a driver has had no executor for this long, its reservation is lent to others.
+    #[schemars(range(min = 1))]
+    pub start_timeout_seconds: i32,
+    /// Executors that have been idle this long are evicted when another pod waits for their room. The floor stays. It
+    /// needs `metrics.k8s.io`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub reclaim_idle_after_seconds: Option<i32>,
+    /// An application whose driver has waited this long is ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub max_wait_seconds: Option<i32>,
+    /// An application whose driver has run this long is ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub max_run_seconds: Option<i32>,
+    /// Nothing starts, or grows past its floor. `kubectl sparkquota pause` sets it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
+    /// Other limits for nights and weekends. The first that is open applies.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub windows: Vec<Window>,
+    /// The applications that go first, by id. `kubectl sparkquota boost` sets it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 100))]
+    pub boosts: BTreeMap<String, Control>,
+    /// The applications that are kept small, by id. `kubectl sparkquota cap` sets it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 100))]
+    pub caps: BTreeMap<String, Cap>,
 }
 
 impl Default for SparkQuotaSpec {
@@ -108,6 +142,14 @@ impl Default for SparkQuotaSpec {
             guaranteed: Amounts::new(),
             weight: 1.0,
             budget: None,
+            start_timeout_seconds: 300,
+            reclaim_idle_after_seconds: None,
+            max_wait_seconds: None,
+            max_run_seconds: None,
+            pause: None,
+            windows: Vec::new(),
+            boosts: BTreeMap::new(),
+            caps: BTreeMap::new(),
         }
     }
 }

@@ -4,6 +4,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, MicroTime, Time}
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Pause;
+
 /// Quantities by resource.
 pub type Figures = BTreeMap<String, String>;
 
@@ -16,6 +18,12 @@ pub struct LevelStatus {
     /// The generation of the spec that this status reflects.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
+    /// The ceiling in force, with what a window or a pool's nodes give.
+    #[serde(default, skip_serializing_if = "Figures::is_empty")]
+    pub hard: Figures,
+    /// The place in `spec.windows` of the one that is open, from 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub open_window: Option<i64>,
     /// The requests of released, unfinished pods, as ResourceQuota counts them.
     #[serde(default, skip_serializing_if = "Figures::is_empty")]
     pub used: Figures,
@@ -37,6 +45,9 @@ pub struct LevelStatus {
     /// How many applications run and wait.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub apps: Option<AppCounts>,
+    /// The executors that wait to be released.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_executors: Option<i64>,
     /// The guarantee in force: completed for cpu, memory and pods, and scaled to fit the parent.
     #[serde(default, skip_serializing_if = "Figures::is_empty")]
     pub guaranteed: Figures,
@@ -50,7 +61,7 @@ pub struct LevelStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<Summary>,
     /// `Ready`, `NearLimit`, `Exceeded`, `Enforcing`, `Starved` and `BudgetSpent`; and, only while they are true,
-    /// `Unsizable`, `Bypassed`, `PiledUp`, `Overlap` and `Oversubscribed`.
+    /// `Paused`, `Stuck`, `Unsizable`, `Bypassed`, `PiledUp`, `Overlap` and `Oversubscribed`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
@@ -72,6 +83,12 @@ pub struct SparkQuotaStatus {
     /// The first 10 in line, each with what it lacks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub waiting_apps: Vec<WaitingApp>,
+    /// The 10 that have been stuck for longest: released, and getting nowhere.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stuck_apps: Vec<StuckApp>,
+    /// Up to 100 whose executors are all idle. It is kept only with `reclaimIdleAfterSeconds`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub idle_apps: Vec<IdleApp>,
     /// Since when it has waited for something that it is entitled to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub starved_since: Option<StarvedSince>,
@@ -140,6 +157,12 @@ pub struct PoolAbove {
     pub committed: Figures,
     /// From its status.
     #[serde(default, skip_serializing_if = "Figures::is_empty")]
+    pub waiting: Figures,
+    /// From its spec, while it is in force.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
+    /// From its status.
+    #[serde(default, skip_serializing_if = "Figures::is_empty")]
     pub guaranteed: Figures,
     /// From its status.
     #[serde(default, skip_serializing_if = "Figures::is_empty")]
@@ -188,6 +211,28 @@ pub struct WaitingApp {
     /// From the run times of those in its way. Absent if one of those is not known, or if it has started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expected_start: Option<ExpectedStart>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StuckApp {
+    /// Of its SparkApplication, or else the one given to Spark.
+    pub name: String,
+    /// `Unschedulable`, `ImagePull`, `ContainerConfig`, `OtherGate` or `NeverAsked`.
+    pub reason: String,
+    /// The same in a sentence.
+    pub message: String,
+    /// When its driver was released.
+    pub since: Time,
+    /// True once its reservation is lent.
+    pub lent: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct IdleApp {
+    /// As `kubectl sparkquota top` shows it.
+    pub id: String,
+    /// When a sample first showed it idle.
+    pub since: Time,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

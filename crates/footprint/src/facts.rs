@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use crate::launcher::{self, AppName, submit::SettingsSource};
+use crate::launcher::{self, AppName, kubeflow, submit::SettingsSource};
 use crate::pod::{Entry, Pod, text};
 use crate::{BadValue, Fate, Labels, Resources, excerpt, marks};
 
@@ -74,6 +74,49 @@ pub struct Stamp {
     pub floor: Option<Box<Resources>>,
 }
 
+/// Why a driver's reservation is lent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Lent {
+    NeverAsked,
+    /// It has had executors, as with dynamic allocation.
+    Unused,
+}
+
+impl Lent {
+    /// As it is stamped.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NeverAsked => "never-asked",
+            Self::Unused => "unused",
+        }
+    }
+
+    fn named(name: &str) -> Self {
+        if name == Self::NeverAsked.name() { Self::NeverAsked } else { Self::Unused }
+    }
+}
+
+/// Why a pod that was gated runs without a quota's stamp.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Lifted {
+    NoQuota,
+    ByHand,
+}
+
+impl Lifted {
+    /// As it is stamped.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NoQuota => "no-quota",
+            Self::ByHand => "by-hand",
+        }
+    }
+
+    fn named(name: &str) -> Self {
+        if name == Self::NoQuota.name() { Self::NoQuota } else { Self::ByHand }
+    }
+}
+
 /// The pod that owns an executor, which is its driver or a notebook; or the schedule that owns an application.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Owner {
@@ -97,7 +140,13 @@ pub struct Shape {
     pub min_executors: Option<Result<u32, Box<BadValue>>>,
     pub expected_seconds: Option<Result<u32, Box<BadValue>>>,
     pub stamp: Option<Stamp>,
+    pub lent: Option<Lent>,
+    pub lifted: Option<Lifted>,
     pub owner: Option<Box<Owner>>,
+    /// The SparkConnect that a server belongs to.
+    pub spark_connect: Option<Box<Owner>>,
+    /// A controller would create it again for ever, if it were deleted.
+    pub is_kept_alive: bool,
     pub settings: Option<Box<SettingsSource>>,
     pub fate: Fate,
 }
@@ -132,6 +181,8 @@ pub struct PodFacts {
 /// A user's name is a map key and part of messages; no authenticator issues one as long as this.
 const LONGEST_USER: usize = 256;
 
+const KEEPING_ALIVE: [&str; 4] = ["ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController"];
+
 impl PodFacts {
     pub fn of(pod: &Pod) -> Result<Self, BadValue> {
         let meta = &pod.metadata;
@@ -143,17 +194,22 @@ impl PodFacts {
             None => Role::NotSpark,
         };
         let held = pod.spec.scheduling_gates.iter().any(|gate| gate.name == marks::GATE);
-        // The label that differs between an application's executors is left out, so that they share one shape.
-        let labels = meta.labels.iter().filter(|label| role != Role::NotSpark && label.key != marks::SPARK_EXECUTOR_ID);
+        // An executor's id is left out, so that executors share one shape; and so are our own labels.
+        let is_kept = |key| ![marks::SPARK_EXECUTOR_ID, marks::WAITING, marks::WAITING_IN].contains(&key);
+        let labels = meta.labels.iter().filter(|label| role != Role::NotSpark && is_kept(text(&label.key)));
         let labels = labels.map(|label| (text(&label.key), text(&label.value))).collect();
-        let mut owners = meta.owner_references.iter().filter(|_| role == Role::Executor);
-        let owner = owners.find(|owner| owner.kind == "Pod" && owner.uid != meta.uid);
+        let owner_of_kind = |kind: &str| {
+            let owner = meta.owner_references.iter().find(|owner| owner.kind == kind && owner.uid != meta.uid)?;
+            let uid = Uid::parse(text(&owner.uid)).unwrap_or_default();
+            Some(Box::new(Owner { name: object_name(text(&owner.name)), uid }))
+        };
         // Only a release writes stamps, so any on a held pod are not ours.
         let stamp = annotation(marks::QUOTA).filter(|_| !held).map(|quota| Stamp {
             quota: object_name(quota),
             floor: annotation(marks::FLOOR).and_then(Resources::from_list).map(Box::new),
         });
-        let order = stamp.as_ref().and_then(|_| annotation(marks::ORDER)?.parse().ok());
+        // Labelling a held driver moves its version, so it gets its order then. That only tells apart pods of one second.
+        let order = annotation(marks::ORDER).filter(|_| held || stamp.is_some()).and_then(|order| order.parse().ok());
         let profile = Entry::find(&meta.labels, marks::SPARK_PROFILE).and_then(|id| id.parse().ok());
         let uid = text(&meta.uid);
         Ok(Self {
@@ -180,11 +236,12 @@ impl PodFacts {
                 min_executors: annotation(marks::MIN_EXECUTORS).map(|text| min_executors(text).map_err(Box::new)),
                 expected_seconds: annotation(marks::EXPECTED_SECONDS).map(expected_seconds),
                 stamp,
-                owner: owner.map(|owner| {
-                    let uid = Uid::parse(text(&owner.uid)).unwrap_or_default();
-                    Box::new(Owner { name: object_name(text(&owner.name)), uid })
-                }),
-                settings: (role == Role::Driver).then(|| SettingsSource::of(&pod.spec).map(Box::new)).flatten(),
+                lent: annotation(marks::LENT).filter(|_| !held).map(Lent::named),
+                lifted: annotation(marks::LIFTED).filter(|_| !held).map(Lifted::named),
+                owner: if role == Role::Executor { owner_of_kind("Pod") } else { None },
+                spark_connect: if role == Role::Service { owner_of_kind(kubeflow::CONNECT_KIND) } else { None },
+                is_kept_alive: meta.owner_references.iter().any(|owner| KEEPING_ALIVE.contains(&text(&owner.kind))),
+                settings: if role == Role::Driver { SettingsSource::of(pod).map(Box::new) } else { None },
                 fate: Fate::of(pod, role),
             },
         })

@@ -1,7 +1,7 @@
 //! How a pod ended, and what befell it.
 
-use crate::Role;
-use crate::pod::Pod;
+use crate::pod::{Pod, text};
+use crate::{Role, marks};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Fate {
@@ -10,6 +10,39 @@ pub struct Fate {
     pub is_oom_killed: bool,
     /// By SparkQuota, a drain, the scheduler or a kubelet.
     pub is_evicted: bool,
+    /// Only a driver has one.
+    pub stall: Option<Stall>,
+}
+
+/// Why a driver does not run, though no quota holds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Stall {
+    OtherGate,
+    Unschedulable,
+    ImagePull,
+    /// As when a Secret that it names does not exist.
+    ContainerConfig,
+}
+
+impl Stall {
+    fn of(pod: &Pod) -> Option<Self> {
+        let status = &pod.status;
+        if !pod.spec.scheduling_gates.is_empty() {
+            let is_held = pod.spec.scheduling_gates.iter().any(|gate| gate.name == marks::GATE);
+            return (!is_held).then_some(Self::OtherGate);
+        }
+        for container in status.init_container_statuses.iter().chain(&status.container_statuses) {
+            match container.state.waiting.as_ref().map(|waiting| text(&waiting.reason)) {
+                Some("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName") => {
+                    return Some(Self::ImagePull);
+                }
+                Some("CreateContainerConfigError" | "CreateContainerError") => return Some(Self::ContainerConfig),
+                _ => {}
+            }
+        }
+        let scheduled = status.conditions.iter().find(|condition| condition.kind == "PodScheduled")?;
+        (scheduled.status == "False" && scheduled.reason == "Unschedulable").then_some(Self::Unschedulable)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,6 +67,8 @@ impl Fate {
         let has_succeeded = status.phase == "Succeeded";
         if role == Role::Driver && (has_succeeded || status.phase == "Failed") {
             fate.exit = Some(Exit { has_succeeded, at: ended_at.filter(|seconds| *seconds > 0) });
+        } else if role == Role::Driver {
+            fate.stall = Stall::of(pod);
         }
         fate
     }

@@ -21,8 +21,8 @@ mod resources;
 pub mod spark;
 
 pub use error::{BadValue, excerpt};
-pub use facts::{Owner, Phase, PodFacts, Role, Shape, Stamp, Uid, expected_seconds, min_executors};
-pub use fate::{Exit, Fate};
+pub use facts::{Lent, Lifted, Owner, Phase, PodFacts, Role, Shape, Stamp, Uid, expected_seconds, min_executors};
+pub use fate::{Exit, Fate, Stall};
 pub use labels::{Labels, Operator, Requirement, Selector};
 pub use resources::{Amount, Limits, Resource, Resources};
 pub use spark::{ExecutorCount, Footprint};

@@ -12,6 +12,19 @@ pub const RELEASED: &str = "sparkquota.io/released";
 /// Stamped beside the floor: the application's place among those that were created in the same second.
 pub const ORDER: &str = "sparkquota.io/order";
 
+/// Stamped on a driver while its reservation is lent.
+pub const LENT: &str = "sparkquota.io/lent";
+/// Stamped on a pod whose gate was lifted by something other than its quota.
+pub const LIFTED: &str = "sparkquota.io/lifted";
+/// Labels on a bare driver while it waits, since spark-submit prints those: the reason, and the quota.
+pub const WAITING: &str = "sparkquota.io/waiting";
+pub const WAITING_IN: &str = "sparkquota.io/waiting-in";
+/// Stamped beside those labels: its executors, for whoever may not read its settings.
+pub const EXECUTORS: &str = "sparkquota.io/executors";
+/// On a SparkApplication that was suspended at a time limit: why.
+pub const ENDED: &str = "sparkquota.io/ended";
+/// A label on a SparkQuota: the template that it is kept equal to.
+pub const TEMPLATE: &str = "sparkquota.io/template";
 /// Set at admission: who submitted the application.
 pub const USER: &str = "sparkquota.io/user";
 /// Set by users: how many executors the application needs in order to start.

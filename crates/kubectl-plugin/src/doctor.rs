@@ -4,26 +4,30 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use http::Method;
-use k8s_openapi::api::coordination::v1::Lease;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroup;
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+
 use kube::Client;
 use serde::Serialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use sparkquota_crd::LevelStatus;
+use sparkquota_crd::{LevelStatus, SparkQuotaTemplateStatus};
 use sparkquota_footprint::launcher::{Object, apache};
 use sparkquota_footprint::marks;
 use sparkquota_history::Place;
 use sparkquota_reconciler::api::{self, Failure};
 use sparkquota_reconciler::history::objects;
-use sparkquota_reconciler::{ConditionKind as Kind, QuotaObject, Source, find_gate, lease};
+use sparkquota_reconciler::{ConditionKind as Kind, QuotaObject, Source, find_gate};
 
 use crate::Fine;
-use crate::cluster::Access;
+use crate::cluster::{Access, Cluster};
+use crate::leader::{self, Leader};
 use crate::output::{Format, printable};
 
-const GUARDS: [&str; 5] = ["new-pods", "pod-edits", "fence", "applications", "namespaces"];
+const GUARDS: [&str; 8] =
+    ["controls", "endings", "deletions", "new-pods", "pod-edits", "fence", "applications", "namespaces"];
+/// One failure or two shows a broken webhook; each further one would wait for its timeout.
+const NAMESPACES_TRIED: usize = 3;
 const REINSTALL: &str = "Install or upgrade the Helm chart, or apply manifests/install.yaml.";
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -59,19 +63,40 @@ fn finding(check: impl Into<String>, checked: Checked) -> Finding {
 
 async fn leader(client: &Client) -> Checked {
     let mend = Some("See why its pods do not run: kubectl describe pods -A -l app.kubernetes.io/name=sparkquota");
-    let Some(namespace) = lease::find_namespace(client).await? else {
-        return Ok(("no operator has ever led".to_owned(), mend));
-    };
-    let path = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{}", lease::NAME);
-    let spec = api::get::<Lease>(client, &path).await?.and_then(|lease| lease.spec).unwrap_or_default();
-    let lasts = SignedDuration::from_secs(spec.lease_duration_seconds.unwrap_or(0).into());
-    let age = spec.renew_time.map_or(SignedDuration::MAX, |renewed| Timestamp::now().duration_since(renewed.0));
-    Ok(match spec.holder_identity {
-        Some(holder) if age < lasts => (format!("{holder} leads, in namespace {namespace}"), None),
-        _ => {
-            (format!("no operator leads; the lease in namespace {namespace} was renewed {} s ago", age.as_secs()), mend)
+    Ok(match leader::find(client).await? {
+        Leader::Never => ("no operator has ever led".to_owned(), mend),
+        Leader::Leads { holder, namespace } => (format!("{holder} leads, in namespace {namespace}"), None),
+        Leader::Gone { namespace, seconds_ago } => {
+            (format!("no operator leads; the lease in namespace {namespace} was renewed {seconds_ago} s ago"), mend)
         }
     })
+}
+
+/// In every namespace that the caller may see, unless one is named.
+async fn spark_outside_quotas(access: &Access, cluster: &Cluster) -> Checked {
+    const MOST_NAMED: usize = 5;
+    let everywhere = Cluster { client: cluster.client.clone(), namespace: access.namespace.clone() };
+    let (observer, scope) = match everywhere.observe().await {
+        Ok(observer) => (observer, everywhere.scope()),
+        Err(_) => match cluster.observe().await {
+            Ok(observer) => (observer, cluster.scope()),
+            Err(error) => return Err(Failure { code: Some(403), ..Failure::unanswered(error.to_string()) }),
+        },
+    };
+    let ledger = observer.view.ledger();
+    let mut found: Vec<_> = ledger.unmatched().filter(|(_, totals, _)| totals.running_apps > 0).collect();
+    found.sort_by_key(|(namespace, totals, _)| (std::cmp::Reverse(totals.used.cpu), *namespace));
+    if found.is_empty() {
+        return Ok((format!("none{scope}"), None));
+    }
+    let mut named: Vec<_> =
+        found.iter().take(MOST_NAMED).map(|(name, it, _)| format!("{} in {name}", it.running_apps)).collect();
+    named.extend(
+        (found.len() > MOST_NAMED).then(|| format!("and some in {} more namespaces", found.len() - MOST_NAMED)),
+    );
+    let mend =
+        "Apply a SparkQuota there, or a SparkQuotaTemplate for all; `kubectl sparkquota top -A` shows their size.";
+    Ok((format!("applications run with no limit: {}", named.join(", ")), Some(mend)))
 }
 
 async fn policies(client: &Client, names: &[&str]) -> Checked {
@@ -149,11 +174,19 @@ fn conditions(name: &str, object: &Object) -> Vec<Finding> {
             Kind::Bypassed => "Keep two replicas running, or gate by policy. The pods need nothing.",
             Kind::Unsizable => "Have its owner correct it; `kubectl sparkquota estimate` checks a file.",
             // A full quota is no fault of the installation.
-            Kind::NearLimit | Kind::Exceeded | Kind::BudgetSpent | Kind::Starved => return None,
+            Kind::Paused | Kind::Stuck | Kind::NearLimit | Kind::Exceeded | Kind::BudgetSpent | Kind::Starved => {
+                return None;
+            }
         };
         Some(finding(name, Ok((condition.message.clone(), Some(mend)))))
     });
     troubles.collect()
+}
+
+fn template_conditions(template: &Object) -> Option<Finding> {
+    let status: SparkQuotaTemplateStatus = template.status().unwrap_or_default();
+    let not_ready = status.conditions.into_iter().find(|it| it.type_ == Kind::Ready.name() && it.status == "False")?;
+    Some(finding(format!("template {}", template.metadata.name), Ok((not_ready.message, Some("Correct its spec.")))))
 }
 
 pub async fn run(access: &Access, format: Format) -> Result<Fine> {
@@ -171,7 +204,9 @@ pub async fn run(access: &Access, format: Format) -> Result<Fine> {
         "CRDs",
         Ok(if installed { ("installed".to_owned(), None) } else { ("not installed".to_owned(), Some(REINSTALL)) }),
     )];
-    findings.push(finding("operator", leader(client).await));
+    let operator = finding("operator", leader(client).await);
+    let is_led = operator.verdict != Verdict::Failed;
+    findings.push(operator);
     findings.push(finding("check of amounts", policies(client, &["amounts"]).await));
     findings.extend(apaches_version(client).await.map(|checked| finding("Apache's Spark operator", checked)));
 
@@ -188,10 +223,15 @@ pub async fn run(access: &Access, format: Format) -> Result<Fine> {
         });
         findings.extend([finding("gate", gate), finding("guards", policies(client, &GUARDS).await)]);
     }
-    // One failure or two shows a broken webhook; each further one would wait for its timeout.
-    for namespace in enforcing.into_iter().take(3) {
+    for namespace in enforcing.iter().take(NAMESPACES_TRIED) {
         findings.push(finding(format!("namespace {namespace}"), gates_a_pod(client, namespace).await));
     }
+    if enforcing.len() > NAMESPACES_TRIED {
+        let (check, left) = ("other namespaces".to_owned(), enforcing.len() - NAMESPACES_TRIED);
+        let found = format!("those {NAMESPACES_TRIED} are a sample; {left} more enforce, and -n tries any of them");
+        findings.push(Finding { check, verdict: Verdict::Skipped, found, mend: None });
+    }
+    findings.push(finding("Spark outside any quota", spark_outside_quotas(access, &cluster).await));
     let before = findings.len();
     findings.extend(
         quotas.iter().flat_map(|quota| {
@@ -199,7 +239,14 @@ pub async fn run(access: &Access, format: Format) -> Result<Fine> {
         }),
     );
     findings.extend(pools.iter().flat_map(|pool| conditions(&format!("pool {}", pool.metadata.name), pool)));
-    if findings.len() == before && installed {
+    let templates = cluster.list(Source::Templates, None).await.ok().flatten().unwrap_or_default();
+    findings.extend(templates.iter().flat_map(template_conditions));
+    let last_written = quotas.iter().find_map(|quota| leader::last_written(&QuotaObject::of(quota).record));
+    if installed && (!is_led || last_written.is_some()) {
+        let since = last_written.map(|time| format!("; one was last written at {time}")).unwrap_or_default();
+        let found = format!("no operator keeps them, so their figures and conditions are old{since}");
+        findings.push(finding("statuses", Ok((found, Some("Get the operator running.")))));
+    } else if findings.len() == before && installed {
         findings.push(finding(
             "statuses",
             Ok((format!("{} quota(s) and {} pool(s) are current", quotas.len(), pools.len()), None)),

@@ -2,89 +2,91 @@
 
 use std::cmp::Reverse;
 
-use anyhow::{Context, Result};
-use serde_json::json;
+use anyhow::Result;
+use serde_json::{Value, json};
 use sparkquota_crd::SparkQuotaStatus;
-use sparkquota_footprint::quantity::{abbreviate, format};
 use sparkquota_footprint::{Resource, marks};
 use sparkquota_history::rfc3339;
-use sparkquota_ledger::{AppReport, Lack, Millis, Reason, Wait};
+use sparkquota_ledger::{AppReport, Millis, Reason, Remedy, Wait};
 use sparkquota_reconciler::amounts::figures;
-use sparkquota_reconciler::{Source, View};
+use sparkquota_reconciler::{Observer, Source, View, read_wait};
 
 use crate::cluster::{Access, Cluster};
 use crate::dates::duration;
-use crate::neighbours::add_neighbours;
+use crate::neighbours::{add_neighbours, take_up_statuses};
 use crate::output::{Format, amount, phrase, printable, table};
+use crate::{leader, names};
 
 const HOLDERS: usize = 5;
 
-/// Of several runs under one name, the one that waits is the one asked about.
-fn find(cluster: &Cluster, namespace: &str, view: &View, name: &str) -> Result<AppReport> {
-    let name = name.rsplit('/').next().unwrap_or(name);
-    let named = view
-        .ledger()
-        .apps()
-        .filter(|app| app.title == name || *app.name.id == *name)
-        .max_by_key(|app| (app.totals.waiting_apps, app.name.clone()));
-    named.or_else(|| view.ledger().app_with_pod(namespace, name)).with_context(|| {
-        format!(
-            "no running or waiting Spark application or pod {name:?}{}; `kubectl sparkquota top` lists them",
-            cluster.scope()
-        )
-    })
+struct Explanation {
+    app: AppReport,
+    wait: Option<Wait>,
+    /// The largest of those that have the room.
+    holders: Vec<AppReport>,
+    remedies: Vec<String>,
+    /// What makes the rest less sure.
+    caveats: Vec<String>,
+    now: Millis,
 }
 
-fn remedies(wait: &Wait) -> Vec<String> {
-    let level = &wait.level;
-    let Some(Lack { resource, need, free, limit }) = &wait.lack else {
-        return vec![match wait.reason {
-            Reason::MaxRunningApps => {
-                format!("a running application ends, or spec.maxRunningApps of {level} is raised")
-            }
-            Reason::PerUser => {
-                format!("one of this user's applications ends, or spec.perUser.maxRunningApps of {level} is raised")
-            }
-            Reason::UnknownCapacity => format!("{level} gets the pool or the nodes that it lacks"),
-            Reason::NeverFits => "it is submitted again with fewer kinds of resource".to_owned(),
-            Reason::OtherGate => "the system that owns its other gate lifts that".to_owned(),
-            Reason::Claimed => "those ahead of it have started".to_owned(),
-            Reason::BudgetSpent => format!("the next period begins, or spec.budget.hours of {level} is raised"),
-            _ => "the operator has dealt with it; if that takes over a minute, run `kubectl sparkquota doctor`"
-                .to_owned(),
-        }];
-    };
-    let (short, enough) = (abbreviate(resource, need - free), format(resource, limit + need - free));
-    let raise = |field: &str| format!("{field}.{resource} of {level} is raised to {enough}");
-    let comes_free = format!("{short} {resource} more comes free");
-    let mut remedies = match wait.reason {
-        Reason::QuotaFull | Reason::PoolFull => vec![comes_free, raise("spec.hard")],
-        Reason::NeverFits | Reason::ExecutorTooLarge => {
-            vec![format!("the limit in {level} (hard, perApp or perUser, or a pool's) is raised to {enough}")]
-        }
-        Reason::PerApp => vec![raise("spec.perApp")],
-        Reason::PerUser => {
-            vec![format!("this user's other applications give up {short} {resource}"), raise("spec.perUser.hard")]
-        }
-        Reason::UserShare => vec!["no other user waits, or this user has less than they do".to_owned()],
-        Reason::UsersAhead => vec!["one of those users' applications ends".to_owned()],
-        Reason::DriverCap => {
-            vec!["a running driver ends".to_owned(), format!("spec.maxDriverPercent of {level} is raised")]
-        }
-        Reason::GuaranteedToOthers => vec![
-            "a running application ends".to_owned(),
-            format!("the pool above {level} gets more {resource}, or its other members are guaranteed less"),
-        ],
-        _ => vec!["those ahead of it have started".to_owned(), comes_free],
-    };
-    if !wait.started && *free > 0 && wait.reason != Reason::DriverCap {
-        let free = abbreviate(resource, *free);
-        remedies.push(format!(
-            "it is submitted again with smaller pods or a lower {}, to need at most {free} {resource}",
-            marks::MIN_EXECUTORS
-        ));
+pub async fn run(access: &Access, format: Format, name: &str) -> Result<()> {
+    let cluster = access.connect().await?;
+    let observer = cluster.observe().await?;
+    let app = names::find(&cluster, &observer.view, name)?;
+    let explanation = Explanation::of(&cluster, observer, app).await;
+    format.print(&explanation.data(), || explanation.text())
+}
+
+/// In a pool, other teams' jobs bear on the answer. Whoever may not see those goes by the pool's status.
+async fn widen(cluster: &Cluster, observer: Observer, app: &AppReport) -> Observer {
+    let quota = app.quota.as_ref().and_then(|key| observer.view.quotas.get(key));
+    if quota.is_some_and(|quota| quota.rules.sharing.parent.is_some())
+        && !app.totals.waiting.is_zero()
+        && let Ok(whole) = (Cluster { client: cluster.client.clone(), namespace: None }).observe().await
+        && [Source::Quotas, Source::Pools, Source::Nodes].iter().all(|source| !whole.view.loading.contains(source))
+    {
+        take_up_statuses(&whole.view);
+        return whole;
     }
-    remedies
+    add_neighbours(&observer.view);
+    observer
+}
+
+/// What the operator says of the first in line. It knows more than one namespace shows, such as other teams' claims.
+async fn stored_wait(cluster: &Cluster, view: &View, app: &AppReport) -> Option<Wait> {
+    let is_namesake =
+        |other: &AppReport| other.title == app.title && other.quota == app.quota && !other.totals.waiting.is_zero();
+    if app.totals.waiting.is_zero() || view.ledger().apps().filter(is_namesake).count() != 1 {
+        return None;
+    }
+    let (key, quotas) = (app.quota.as_ref()?, cluster.list(Source::Quotas, Some(&app.namespace)).await.ok()??);
+    let quota = quotas.iter().find(|quota| quota.metadata.name == *key.name)?;
+    let status: SparkQuotaStatus = quota.status().ok()?;
+    if status.level.observed_generation != Some(quota.metadata.generation) {
+        return None;
+    }
+    read_wait(status.waiting_apps.iter().find(|waiting| waiting.name == app.title)?)
+}
+
+fn sentence(remedy: &Remedy) -> String {
+    let edits: Vec<_> = remedy.0.iter().map(ToString::to_string).collect();
+    edits.join(", and ")
+}
+
+/// For a wait that no edit of a spec would end.
+fn other_way_out(wait: &Wait) -> Option<String> {
+    Some(match wait.reason {
+        Reason::UnknownCapacity => format!("It needs {} to get the pool or the nodes that it lacks.", wait.level),
+        Reason::NeverFits if wait.lack.is_none() => "Submit it again with fewer kinds of resource.".to_owned(),
+        Reason::NeverFits => {
+            format!("To need less, submit it again with smaller pods or a lower {}.", marks::MIN_EXECUTORS)
+        }
+        Reason::ReleaseRefused | Reason::Sizing => {
+            "If this lasts over a minute, run `kubectl sparkquota doctor`.".to_owned()
+        }
+        _ => return None,
+    })
 }
 
 /// As the event has it, and then from now.
@@ -103,84 +105,113 @@ fn outlook(wait: &Wait, now: Millis) -> Option<String> {
     })
 }
 
-pub async fn run(access: &Access, format: Format, name: &str) -> Result<()> {
-    let cluster = access.connect().await?;
-    let namespace = cluster.namespace.as_deref().unwrap_or_default();
-    let mut observer = cluster.observe().await?;
-    let view = &observer.view;
-    let app = find(&cluster, namespace, view, name)?;
-    add_neighbours(view);
+impl Explanation {
+    async fn of(cluster: &Cluster, observer: Observer, app: AppReport) -> Self {
+        let mut observer = widen(cluster, observer, &app).await;
+        let is_size_assumed = observer.look_up().await.contains(&(app.namespace.clone(), app.name.clone()));
+        let view = &observer.view;
+        let record = app.quota.as_ref().and_then(|key| Some(&view.quotas.get(key)?.record));
+        let absence =
+            if record.is_some() { leader::sign_of_absence(&cluster.client, record.into_iter()).await } else { None };
+        let stored = if absence.is_none() { stored_wait(cluster, view, &app).await } else { None };
+        let mut caveats = Vec::from_iter(absence);
 
-    // The operator knows more than one namespace shows: other teams' claims, and settings that the caller may not read.
-    let quotas = cluster.list(Source::Quotas, Some(namespace)).await.ok().flatten().unwrap_or_default();
-    let quota = quotas.iter().find(|quota| app.quota.as_ref().is_some_and(|key| *key.name == quota.metadata.name));
-    let status = quota.and_then(|quota| quota.status::<SparkQuotaStatus>().ok());
-    let told = status.as_ref().and_then(|status| status.waiting_apps.iter().find(|waiting| waiting.name == app.title));
-    let is_unique =
-        view.ledger().apps().filter(|other| other.title == app.title && !other.totals.waiting.is_zero()).count() == 1;
-    let has_held_pods = is_unique && !app.totals.waiting.is_zero();
-    let mut wait = told.filter(|_| has_held_pods).and_then(sparkquota_reconciler::read_wait);
-    if wait.is_none() {
-        observer.look_up().await;
-        wait = observer.view.ledger().explain(namespace, &app.name);
-    }
-    let view = &observer.view;
-
-    let resource = wait.as_ref().and_then(|wait| Some(wait.lack.as_ref()?.resource.clone())).unwrap_or(Resource::Cpu);
-    let holds_room =
-        |other: &AppReport| wait.is_some() && other.quota == app.quota && !other.totals.committed().is_zero();
-    let mut holders: Vec<_> = view.ledger().apps().filter(holds_room).collect();
-    holders.sort_by_cached_key(|holder| (Reverse(holder.totals.committed().get(&resource)), holder.title.clone()));
-    holders.truncate(HOLDERS);
-
-    let (title, has) = (&app.title, phrase(app.totals.committed().iter()));
-    let quota = app.quota.as_ref().map_or("no quota".to_owned(), |key| format!("quota {key}"));
-    let summary = match (&wait, app.totals.running_apps > 0) {
-        _ if app.stranded => format!(
-            "{title} has held pods, though no quota enforces here. A deleted quota holds them for a minute more. \
-             After that no operator runs: `kubectl sparkquota release` lifts the gate."
-        ),
-        (Some(wait), true) => format!("{title} runs with {has}, and waits to grow: {wait}"),
-        (Some(wait), false) => format!("{title} waits to start: {wait}"),
-        (None, true) => format!("{title} is not waiting. It has {has} under {quota}."),
-        (None, false) if app.totals.waiting_apps == 0 => {
-            format!("{title} has no driver or executor to start, and its pods take {has} under {quota}.")
+        let mut ledger = view.ledger();
+        let wait = stored.clone().or_else(|| ledger.explain(&app.namespace, &app.name));
+        let mut remedies = Vec::new();
+        if !is_size_assumed {
+            remedies
+                .extend(wait.iter().flat_map(|_| ledger.remedies(&app.namespace, &app.name)).map(|it| sentence(&it)));
+        } else if stored.is_none() && wait.is_some() {
+            caveats
+                .push("Its settings could not be read, so one executor the size of its driver is assumed.".to_owned());
         }
-        (None, false) => format!(
-            "Nothing in {quota} keeps {title} waiting. If its driver exists and stays held, run `kubectl sparkquota doctor`."
-        ),
-    };
-    let remedies = wait.as_ref().map(remedies).unwrap_or_default();
-    let holder = |holder: &AppReport| json!({"name": holder.title, "user": holder.user.as_deref(), "committed": figures(holder.totals.committed().iter())});
-    let data = json!({
-        "name": title, "quota": app.quota.as_ref().map(|key| &*key.name), "started": app.totals.running_apps > 0,
-        "reason": wait.as_ref().map(|wait| wait.reason.name()), "place": wait.as_ref().map(|wait| wait.place), "message": summary,
-        "expectedStart": wait.as_ref().and_then(|wait| wait.expected_start).map(|start| json!({"earliest": rfc3339(start.earliest), "latest": rfc3339(start.latest)})),
-        "unsizable": app.unsizable.as_ref().map(ToString::to_string),
-        "holders": holders.iter().map(holder).collect::<Vec<_>>(), "remedies": remedies,
-    });
-    format.print(&data, || {
-        let mut text = printable(&summary) + "\n";
-        text.extend(wait.as_ref().and_then(|wait| outlook(wait, view.now)).map(|outlook| outlook + "\n"));
-        text.extend(app.unsizable.iter().map(|bad| printable(&format!("It cannot be sized. {bad}")) + "\n"));
-        if !holders.is_empty() {
-            let row = |holder: &AppReport| {
-                let sizes = [Resource::Cpu, Resource::Memory]
-                    .map(|resource| amount(&resource, &holder.totals.committed(), None));
-                [holder.title.clone(), holder.user.as_deref().unwrap_or("-").to_owned(), holder.executors.to_string()]
-                    .into_iter()
-                    .chain(sizes)
-                    .collect()
-            };
-            text += &format!(
-                "\nHolding the room in {quota}:\n{}",
-                table("APP\tUSER\tEXECUTORS\tCPU\tMEMORY", holders.iter().map(row))?
+        let resource =
+            wait.as_ref().and_then(|wait| Some(wait.lack.as_ref()?.resource.clone())).unwrap_or(Resource::Cpu);
+        let lacks_room = wait.as_ref().is_some_and(|wait| !matches!(wait.reason, Reason::Paused | Reason::Capped));
+        let holds_room =
+            |other: &AppReport| lacks_room && other.quota == app.quota && !other.totals.committed().is_zero();
+        let mut holders: Vec<_> = ledger.apps().filter(holds_room).collect();
+        holders.sort_by_cached_key(|holder| (Reverse(holder.totals.committed().get(&resource)), holder.title.clone()));
+        holders.truncate(HOLDERS);
+        Self { app, wait, holders, remedies, caveats, now: view.now }
+    }
+
+    fn quota(&self) -> String {
+        self.app.quota.as_ref().map_or("no quota".to_owned(), |key| format!("quota {key}"))
+    }
+
+    fn summary(&self) -> String {
+        let (app, quota) = (&self.app, self.quota());
+        let (title, has) = (&app.title, phrase(app.totals.committed().iter()));
+        if app.stranded {
+            return format!(
+                "{title} has held pods, though no quota enforces here. A deleted quota holds them for a minute more. \
+                 After that no operator runs: `kubectl sparkquota release` lifts the gate."
             );
         }
-        if !remedies.is_empty() {
-            text += "\nIt goes ahead when one of these happens:\n";
-            text.extend(remedies.iter().map(|remedy| format!("- {}\n", printable(remedy))));
+        if let Some(stuck) = app.stuck {
+            return format!("{title} was released {} ago, and is stuck: {stuck}", duration(self.now - stuck.since));
         }
+        match (&self.wait, app.totals.running_apps > 0) {
+            (Some(wait), true) => format!("{title} runs with {has}, and waits to grow: {wait}"),
+            (Some(wait), false) => format!("{title} waits to start: {wait}"),
+            (None, true) => format!("{title} is not waiting. It has {has} under {quota}."),
+            (None, false) if app.totals.waiting_apps == 0 => {
+                format!("{title} has no driver or executor to start, and its pods take {has} under {quota}.")
+            }
+            (None, false) => format!(
+                "Nothing in {quota} keeps {title} waiting. If its driver exists and stays held, run `kubectl sparkquota doctor`."
+            ),
+        }
+    }
+
+    fn data(&self) -> Value {
+        let Self { app, wait, .. } = self;
+        let holder = |holder: &AppReport| json!({"name": holder.title, "user": holder.user.as_deref(), "committed": figures(holder.totals.committed().iter())});
+        let expected = wait.as_ref().and_then(|wait| wait.expected_start);
+        json!({
+            "name": app.title,
+            "id": app.name.id,
+            "quota": app.quota.as_ref().map(|key| &*key.name),
+            "started": app.totals.running_apps > 0,
+            "reason": wait.as_ref().map(|wait| wait.reason.name()),
+            "stuck": app.stuck.map(|stuck| stuck.reason()),
+            "place": wait.as_ref().map(|wait| wait.place),
+            "message": self.summary(),
+            "expectedStart": expected.map(|it| json!({"earliest": rfc3339(it.earliest), "latest": rfc3339(it.latest)})),
+            "unsizable": app.unsizable.as_ref().map(ToString::to_string),
+            "holders": self.holders.iter().map(holder).collect::<Vec<_>>(),
+            "remedies": self.remedies,
+            "caveats": self.caveats,
+        })
+    }
+
+    fn text(&self) -> Result<String> {
+        let Self { app, wait, .. } = self;
+        let mut lines = self.caveats.clone();
+        lines.push(self.summary());
+        lines.extend(wait.as_ref().and_then(|wait| outlook(wait, self.now)));
+        lines
+            .extend(app.stuck.map(|_| "`kubectl describe pod` on its driver shows Kubernetes' own events.".to_owned()));
+        lines.extend(app.boost.as_ref().map(|boost| format!("It was put first {boost}.")));
+        lines.extend(app.unsizable.as_ref().map(|bad| format!("It cannot be sized. {bad}")));
+        let mut text: String = lines.iter().map(|line| printable(line) + "\n").collect();
+        if !self.holders.is_empty() {
+            let holders = table("APP\tUSER\tEXECUTORS\tCPU\tMEMORY", self.holders.iter().map(holder_row))?;
+            text += &format!("\nHolding the room in {}:\n{holders}", self.quota());
+        }
+        if !self.remedies.is_empty() {
+            text += "\nIt goes ahead at once if an administrator does one of these:\n";
+            text.extend(self.remedies.iter().map(|remedy| format!("- {}\n", printable(remedy))));
+        }
+        text.extend(wait.as_ref().and_then(other_way_out).map(|sentence| format!("\n{sentence}\n")));
         Ok(text)
-    })
+    }
+}
+
+fn holder_row(holder: &AppReport) -> Vec<String> {
+    let size = |resource| amount(&resource, &holder.totals.committed(), None);
+    let user = holder.user.as_deref().unwrap_or("-").to_owned();
+    vec![holder.title.clone(), user, holder.executors.to_string(), size(Resource::Cpu), size(Resource::Memory)]
 }

@@ -1,7 +1,7 @@
 //! `kubectl sparkquota`: who uses a quota, why a job waits, and what was spent.
 //!
 //! ```text
-//! top, explain, estimate   the operator's own ledger, fed from the cluster with the caller's rights
+//! top, queue, explain      the operator's own ledger, fed from the cluster with the caller's rights
 //! tree, doctor             what the operator has stored in statuses
 //! history, report          what it has stored as history
 //! simulate, advise         the same ledger on a virtual clock, with jobs from history or from a file
@@ -12,18 +12,23 @@
 
 mod advise;
 mod cluster;
+mod controls;
 mod dates;
 mod doctor;
 mod estimate;
 mod explain;
 mod history;
 mod import;
+mod leader;
 mod manifests;
+mod names;
 mod neighbours;
 mod output;
 mod page;
 mod past;
+mod pause;
 mod prices;
+mod queue;
 mod quota_file;
 mod release;
 mod report;
@@ -69,6 +74,16 @@ enum Command {
         /// The name of an application, or of one of its pods
         app: String,
     },
+    /// Who waits, in order: place, age, user, size, reason and expected start
+    Queue,
+    /// Put an application first, with all its executors
+    Boost(controls::Boost),
+    /// Shrink an application to a number of executors, and keep it there
+    Cap(controls::Cap),
+    /// Let nothing start or grow in a quota or a pool
+    Pause(pause::Arguments),
+    /// End a pause
+    Resume(pause::Which),
     /// Pools and quotas, with usage, guarantees and shares
     Tree,
     /// The runs: who submitted each, how long it waited, and what it took. Dates are in UTC
@@ -97,6 +112,11 @@ async fn run(Arguments { command, access, output }: Arguments) -> Result<Fine> {
         Command::Top(arguments) => top::run(&access, output, &arguments).await?,
         Command::Estimate(arguments) => return estimate::run(&access, output, &arguments).await,
         Command::Explain { app } => explain::run(&access, output, &app).await?,
+        Command::Queue => queue::run(&access, output).await?,
+        Command::Boost(arguments) => controls::boost(&access, output, &arguments).await?,
+        Command::Cap(arguments) => controls::cap(&access, output, &arguments).await?,
+        Command::Pause(arguments) => pause::pause(&access, output, &arguments).await?,
+        Command::Resume(which) => pause::resume(&access, output, &which).await?,
         Command::Tree => tree::run(&access, output).await?,
         Command::History(arguments) => history::run(&access, output, &arguments).await?,
         Command::Report(arguments) => report::run(&access, output, &arguments).await?,
@@ -124,8 +144,10 @@ async fn main() -> ExitCode {
         (Format::Html, _) => refuse("-o html is for report and simulate"),
         _ => {}
     }
-    if arguments.access.all_namespaces && matches!(arguments.command, Command::Explain { .. }) {
-        refuse("explain looks in one namespace; name it with -n");
+    if arguments.access.all_namespaces
+        && matches!(arguments.command, Command::Explain { .. } | Command::Pause(_) | Command::Resume(_))
+    {
+        refuse("this command looks in one namespace; name it with -n");
     }
     match run(arguments).await {
         Ok(fine) => ExitCode::from(if fine { 0 } else { 3 }),

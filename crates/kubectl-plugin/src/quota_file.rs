@@ -57,6 +57,12 @@ pub fn read(paths: &[String], namespace: &str) -> Result<Vec<Stated>> {
             let level = match kind {
                 "SparkQuota" => check("", &object, &quota_schema).and_then(|()| quota(&object, namespace)),
                 "SparkQuotaPool" => check("", &object, &pool_schema).and_then(|()| pool(&object)),
+                "SparkQuotaTemplate" => {
+                    bail!(
+                        "{}:{line}: a template's quotas are simulated once they exist; or give its quota as a SparkQuota",
+                        file.name
+                    )
+                }
                 _ if object["apiVersion"].as_str().is_some_and(|version| version.starts_with("sparkquota.io/")) => {
                     bail!("{}:{line}: kind: {kind:?} is neither SparkQuota nor SparkQuotaPool", file.name)
                 }

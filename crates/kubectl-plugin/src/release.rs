@@ -7,9 +7,11 @@ use kube::ResourceExt;
 use serde_json::json;
 use sparkquota_footprint::Labels;
 use sparkquota_footprint::launcher::app_of;
+use sparkquota_footprint::launcher::submit::name_as_label;
 use sparkquota_reconciler::release_all;
 
 use crate::cluster::Access;
+use crate::names;
 use crate::output::{Format, note};
 
 #[derive(Args)]
@@ -28,10 +30,17 @@ pub struct Arguments {
 
 pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Result<()> {
     let cluster = access.connect().await?;
+    let app = match &arguments.app {
+        Some(name) => Some(names::find(&cluster, &cluster.observe().await?.view, name)?),
+        None => None,
+    };
     let is_wanted = |pod: &Pod| {
+        let (Some(app), Some(wanted)) = (&app, &arguments.app) else { return true };
         let (name, labels): (_, Labels) = (pod.name_any(), pod.labels().iter().collect());
-        let app = app_of(&labels, &name);
-        arguments.app.as_deref().is_none_or(|wanted| [&name, app.title(Some(&labels)), &app.id].contains(&wanted))
+        let is_of_app = pod.namespace().as_deref() == Some(&app.namespace) && app_of(&labels, &name) == app.name;
+        let names_the_app =
+            [&*app.name.id, &app.title].contains(&names::bare(wanted)) || app.title == name_as_label(wanted);
+        if names_the_app { is_of_app } else { name == names::bare(wanted) }
     };
     let released = release_all(&cluster.client, cluster.namespace.as_deref(), arguments.dry_run, is_wanted).await;
     let released = released

@@ -9,11 +9,14 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 use sparkquota_footprint::{Limits, Resource, Resources};
-use sparkquota_ledger::{AppReport, CpuSample, CpuUse, QuotaKey};
+use sparkquota_history::rfc3339;
+use sparkquota_ledger::{AppReport, CpuSample, CpuUse, Millis, QuotaKey};
 use sparkquota_reconciler::amounts::{figures, shown};
 use sparkquota_reconciler::{View, cpu_use};
 
 use crate::cluster::{Access, Cluster};
+use crate::dates::duration;
+use crate::neighbours::take_up_statuses;
 use crate::output::{self, Format, amount, note, percent, table};
 
 const BAR: usize = 10;
@@ -47,7 +50,10 @@ struct Row {
     quotas: BTreeSet<Option<QuotaKey>>,
     running: i64,
     waiting_apps: i64,
-    stranded: bool,
+    held_executors: i64,
+    stuck_apps: i64,
+    /// Where the row is one application.
+    app: Option<AppReport>,
     used: Resources,
     reserved: Resources,
     waiting: Resources,
@@ -65,7 +71,8 @@ impl Row {
         self.quotas.insert(app.quota.clone());
         self.running += app.totals.running_apps;
         self.waiting_apps += app.totals.waiting_apps;
-        self.stranded |= app.stranded;
+        self.held_executors += app.totals.held_executors;
+        self.stuck_apps += i64::from(app.stuck.is_some());
         self.used += &app.totals.used;
         self.reserved += &app.totals.reserved;
         self.waiting += &app.totals.waiting;
@@ -74,9 +81,16 @@ impl Row {
     fn data(&self) -> Value {
         let all = |amounts| figures(shown(amounts, &self.hard));
         let mut data = json!({
-            "apps": {"running": self.running, "waiting": self.waiting_apps},
+            "apps": {"running": self.running, "waiting": self.waiting_apps}, "heldExecutors": self.held_executors, "stuckApps": self.stuck_apps,
             "used": all(&self.used), "reserved": all(&self.reserved), "waiting": all(&self.waiting), "hard": figures(self.hard.iter()),
         });
+        if let Some(app) = &self.app {
+            data["id"] = json!(app.name.id);
+            data["user"] = json!(app.user.as_deref());
+            data["quota"] = json!(app.quota.as_ref().map(|key| &*key.name));
+            data["created"] = rfc3339(app.created).into();
+            data["state"] = state_of(app).into();
+        }
         if let Some(percent) = self.cpu.percent() {
             data["cpuUsedPercent"] = ((percent * 10.0).round() / 10.0).into();
         }
@@ -95,6 +109,20 @@ impl Row {
     }
 }
 
+/// As in `Running,Boosted` or `Stuck:ImagePull`.
+pub fn state_of(app: &AppReport) -> String {
+    let mut state = match app.stuck {
+        _ if app.stranded => "Held".to_owned(),
+        Some(stuck) => format!("Stuck:{}", stuck.reason()),
+        None if app.totals.waiting_apps > 0 => "Waiting".to_owned(),
+        None if app.idle_since.is_some() => "Idle".to_owned(),
+        None => "Running".to_owned(),
+    };
+    state.extend(app.boost.as_ref().map(|_| ",Boosted"));
+    state.extend(app.cap.as_ref().map(|_| ",Capped"));
+    state
+}
+
 fn rows(view: &View, by: By, sample: Option<&CpuSample>) -> Vec<Row> {
     let mut rows: BTreeMap<_, Row> = BTreeMap::new();
     let user = |app: &AppReport| ("user", app.user.as_deref().unwrap_or("<unknown>").to_owned());
@@ -108,6 +136,7 @@ fn rows(view: &View, by: By, sample: Option<&CpuSample>) -> Vec<Row> {
         };
         let row = rows.entry((names, (by == By::App).then(|| app.name.clone()))).or_default();
         row.add(&app);
+        row.app = (by == By::App).then(|| app.clone());
         if let Some(sample) = sample {
             row.cpu.add(ledger.cpu_use(&app.namespace, &app.name, sample));
         }
@@ -120,7 +149,7 @@ fn rows(view: &View, by: By, sample: Option<&CpuSample>) -> Vec<Row> {
     }
     let finish = |((names, _), row): ((Vec<_>, _), Row)| {
         let limits = row.quotas.iter().map(|key| key.as_ref().and_then(|key| view.quotas.get(key)));
-        let limits = limits.map(|quota| quota.map(|quota| quota.rules.sharing.hard.clone()).unwrap_or_default());
+        let limits = limits.map(|quota| quota.map(|quota| quota.rules.sharing.at(view.now).hard).unwrap_or_default());
         let sum = |a: Limits, b: Limits| {
             a.iter().filter_map(|(resource, n)| Some((resource.clone(), n + b.get(resource)?))).collect()
         };
@@ -131,11 +160,11 @@ fn rows(view: &View, by: By, sample: Option<&CpuSample>) -> Vec<Row> {
     rows
 }
 
-fn for_people(rows: &[Row], by: By, all_namespaces: bool) -> Result<String> {
+fn for_people(rows: &[Row], by: By, all_namespaces: bool, now: Millis) -> Result<String> {
     let is_shown = |field: &str| field != "namespace" || by == By::Namespace || all_namespaces;
     let fields = rows.first().into_iter().flat_map(|row| &row.names).filter(|(field, _)| is_shown(field));
     let mut header: String = fields.map(|(field, _)| field.to_uppercase() + "\t").collect();
-    header += if by == By::App { "STATE" } else { "RUNNING\tWAITING" };
+    header += if by == By::App { "USER\tQUOTA\tAGE\tSTATE" } else { "RUNNING\tWAITING\tSTUCK" };
     let all = rows.iter().fold(Resources::ZERO, |sum, row| &sum + &row.committed());
     let devices = all
         .iter()
@@ -144,23 +173,29 @@ fn for_people(rows: &[Row], by: By, all_namespaces: bool) -> Result<String> {
     let resources: Vec<_> = [&Resource::Cpu, &Resource::Memory].into_iter().chain(devices.take(3)).collect();
     header.extend(resources.iter().map(|resource| format!("\t{}", resource.name().to_uppercase())));
     let is_sampled = rows.iter().any(|row| row.cpu.percent().is_some());
-    header += if is_sampled { "\tPODS\tCPU-USED\tUSE" } else { "\tPODS\tUSE" };
+    header += if is_sampled { "\tPODS\tHELD\tCPU-USED\tUSE" } else { "\tPODS\tHELD\tUSE" };
+    header += if by == By::App { "\tID" } else { "" };
     table(
         &header,
         rows.iter().map(|row| {
             let mut cells: Vec<_> =
                 row.names.iter().filter(|(field, _)| is_shown(field)).map(|(_, name)| name.clone()).collect();
-            match (by, row.waiting_apps) {
-                (By::App, _) if row.stranded => cells.push("Held".to_owned()),
-                (By::App, 1..) => cells.push("Waiting".to_owned()),
-                (By::App, _) => cells.push("Running".to_owned()),
-                _ => cells.extend([row.running.to_string(), row.waiting_apps.to_string()]),
+            match &row.app {
+                Some(app) => cells.extend([
+                    app.user.as_deref().unwrap_or("-").to_owned(),
+                    app.quota.as_ref().map_or("-", |key| &key.name).to_owned(),
+                    duration(now - app.created),
+                    state_of(app),
+                ]),
+                None => cells.extend([row.running, row.waiting_apps, row.stuck_apps].map(|count| count.to_string())),
             }
             let limit = |resource| row.hard.get(resource).filter(|_| by == By::Namespace);
             cells.extend(resources.iter().map(|resource| amount(resource, &row.committed(), limit(resource))));
             cells.push(row.used.pods.to_string());
+            cells.push(row.held_executors.to_string());
             cells.extend(is_sampled.then(|| percent(row.cpu.percent())));
             cells.push(row.bar(all.cpu));
+            cells.extend(row.app.as_ref().map(|app| app.name.id.to_string()));
             cells
         }),
     )
@@ -183,6 +218,7 @@ pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Resu
         });
     }
     loop {
+        take_up_statuses(&observer.view);
         let rows = rows(&observer.view, by, sample.as_ref());
         let data = json!({"items": rows.iter().map(Row::data).collect::<Vec<_>>()});
         if shown.as_ref() != Some(&data) {
@@ -195,7 +231,7 @@ pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Resu
             if rows.is_empty() && format == Format::Table {
                 note(&format!("No Spark found{}.", cluster.scope()));
             } else {
-                format.print(&data, || for_people(&rows, by, access.all_namespaces))?;
+                format.print(&data, || for_people(&rows, by, access.all_namespaces, observer.view.now))?;
             }
             shown = Some(data);
         }

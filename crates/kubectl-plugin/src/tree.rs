@@ -27,8 +27,10 @@ fn enrol(families: &mut Families, object: &Object, sharing: &Sharing) {
     let (meta, status) = (&object.metadata, object.status::<LevelStatus>().unwrap_or_default());
     let is_pool = meta.namespace.is_empty();
     let name = if is_pool { meta.name.clone() } else { format!("{}/{}", meta.namespace, meta.name) };
-    let (parent, weight) =
-        (sharing.parent.clone().filter(|_| !stands_alone(&status)), sharing.weight as f64 / WEIGHT_ONE as f64);
+    let (parent, weight) = (
+        sharing.parent.clone().filter(|_| !stands_alone(&status)),
+        sharing.at(crate::dates::now()).weight as f64 / WEIGHT_ONE as f64,
+    );
     families.entry(parent).or_default().push(Member { is_pool, name, weight, status });
 }
 

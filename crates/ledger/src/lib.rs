@@ -1,7 +1,7 @@
 //! Who gets what: accounts, shares, admission and preemption. No I/O and no clock.
 //!
 //! ```text
-//! model ◄─ usage ◄─ fit ◄─ order ◄─ report ◄─ scheduler
+//! model ◄─ usage ◄─ fit ◄─ order ◄─ report ◄─ scheduler ◄─ remedy
 //!          │        │      │        │         └ what a leader decides; dropped with its term
 //!          │        │      │        └ figures and reasons
 //!          │        │      └ who goes next, and what room is kept
@@ -19,6 +19,7 @@ mod deadlines;
 mod fit;
 mod model;
 mod order;
+mod remedy;
 mod report;
 mod scheduler;
 mod usage;
@@ -29,14 +30,18 @@ use sparkquota_footprint::Uid;
 use sparkquota_footprint::launcher::{AppName, Declared};
 
 pub use model::{
-    Abandoned, Answer, AppHandle, AppSighting, Budget, Calendar, Change, Claim, CpuSample, CpuUse, DeclaredSighting,
-    DriverState, Effect, Eviction, Ground, JobSize, Lack, Lending, Lookup, MAX_CLAIMS, Millis, Notice, Ordering,
-    Outcome, PassedOver, PerUser, Period, PodRef, PodSet, Policy, PoolRules, Preemption, PreemptionRules, Question,
-    QueueState, QuotaKey, QuotaRules, Reason, Release, RunEvent, RunKey, RunRef, RunSighting, RunTimes, Sharing,
-    Sighting, Starvation, Subject, Totals, UserOverride, WEIGHT_ONE,
+    Abandoned, Answer, AppHandle, AppSighting, Budget, Calendar, Cap, Change, Claim, Control, CpuSample, CpuUse,
+    DeclaredSighting, DriverState, Effect, Eviction, Ground, Idle, JobSize, Lack, Lending, Lookup, MAX_CLAIMS,
+    MAX_IDLE, Mark, Millis, Notice, Ordering, Outcome, PassedOver, Pause, PerUser, Period, PodRef, PodSet, Policy,
+    PoolRules, Preemption, PreemptionRules, Question, QueueState, QuotaKey, QuotaRules, Reason, Release, RunEvent,
+    RunKey, RunRef, RunSighting, RunTimes, Sharing, Sighting, Starvation, Subject, SubjectKind, Termination, Totals,
+    Unseen, UserOverride, WEIGHT_ONE, Window,
 };
 use model::{PodKey, earliest};
-pub use report::{AppReport, ExpectedStart, LevelReport, Outlook, QuotaReport, Resize, Wait};
+pub use remedy::{Edit, Place, Remedy, Setting};
+pub use report::{
+    AppReport, ExpectedStart, InLine, LevelReport, Outlook, QuotaReport, Resize, Stuck, Wait, describe_pause,
+};
 use scheduler::Scheduler;
 use usage::Usage;
 pub use usage::{HOUR, MAX_DEPTH, Meter, Problem, Span, metered_part};
@@ -101,6 +106,7 @@ impl Ledger {
     pub fn stand_down(&mut self) {
         self.scheduler = None;
         self.usage.forget_leadership();
+        self.usage.book_changes();
     }
 
     /// Takes up a quota's meter, clocks and claims as its status has them.
@@ -109,6 +115,7 @@ impl Ledger {
         if let Some(id) = usage.quotas().find(key) {
             usage.resume_meter(id, meter);
             usage.set_queue_state(id, queue);
+            usage.book_changes();
         }
     }
 
@@ -125,9 +132,12 @@ impl Ledger {
         self.settled().take_sightings()
     }
 
-    /// It becomes a sighting for each run.
-    pub fn add_cpu_sample(&mut self, sample: &CpuSample) {
-        self.settled().tell_cpu_use(sample);
+    /// It becomes a sighting for each run, and tells which applications are idle. `None` if none could be taken.
+    pub fn add_cpu_sample(&mut self, sample: Option<&CpuSample>) {
+        let usage = self.settled();
+        sample.inspect(|sample| usage.tell_cpu_use(sample));
+        usage.learn_idleness(sample);
+        usage.book_changes();
     }
 
     pub fn cpu_use(&self, namespace: &str, name: &AppName, sample: &CpuSample) -> CpuUse {
@@ -171,6 +181,21 @@ impl Ledger {
         report::explain(self.settled(), namespace, name)
     }
 
+    /// A quota's whole line, in order.
+    pub fn line(&self, key: &QuotaKey) -> Vec<InLine> {
+        self.usage.quotas().find(key).map(|id| report::line_of(&self.usage, id)).unwrap_or_default()
+    }
+
+    /// What would release its next pod. Each is tried here first, so a leader gives none.
+    pub fn remedies(&mut self, namespace: &str, name: &AppName) -> Vec<Remedy> {
+        if self.scheduler.is_some() { Vec::new() } else { remedy::remedies(self.settled(), namespace, name) }
+    }
+
+    /// For a reader who sees only some of a pool's members.
+    pub fn set_unseen(&mut self, pool: &str, unseen: Unseen) {
+        self.usage.set_unseen(pool, unseen);
+    }
+
     /// The quota that it would be charged to.
     pub fn quota_for(&self, declared: &Declared) -> Option<QuotaKey> {
         let quotas = self.usage.quotas();
@@ -179,7 +204,17 @@ impl Ledger {
 
     /// `None` if no quota matches the application, or it cannot be sized.
     pub fn foresee(&mut self, declared: &Declared) -> Option<Outlook> {
-        report::foresee(self.settled(), declared)
+        self.foresee_after(declared, &[])
+    }
+
+    /// `accepted` are the applications that were let in lately. The watch may not have shown them yet.
+    pub fn foresee_after(&mut self, declared: &Declared, accepted: &[Declared]) -> Option<Outlook> {
+        report::foresee(self.settled(), declared, accepted)
+    }
+
+    /// Whether the watch has shown this SparkApplication, even if it has been deleted since.
+    pub fn has_seen(&self, declared: &Declared) -> bool {
+        self.usage.workloads().has_seen(declared)
     }
 
     /// The error says why it does not fit. `earlier` are those that were allowed lately.

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use axum::http::Method;
 use kube::Client;
 use serde_json::{Value, json};
-use sparkquota_reconciler::{api, release_all, remove_labels};
+use sparkquota_reconciler::{api, mark_uninstalled, release_all, remove_labels};
 
 /// API servers take a moment to stop gating, so one clean pass proves nothing.
 const CLEAN_PASSES: usize = 2;
@@ -21,6 +21,10 @@ pub async fn run(client: &Client) -> Result<()> {
         tracing::info!(namespaces, pods, "unlabelled and released");
         clean = if namespaces + pods == 0 { clean + 1 } else { 0 };
         if clean == CLEAN_PASSES {
+            // The pods are free, which is what matters. The CRD may well be gone.
+            if let Err(failure) = mark_uninstalled(client).await {
+                tracing::warn!(%failure, "some statuses may still say Enforcing");
+            }
             return Ok(());
         }
         tokio::time::sleep(Duration::from_secs(2)).await;

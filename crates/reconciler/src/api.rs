@@ -165,6 +165,11 @@ pub async fn patch(client: &Client, path: &str, kind: &str, patch: &Value) -> Re
     exchange(client, request, patch.to_string().into_bytes()).await
 }
 
+/// A merge patch, which is answered with the whole object.
+pub async fn patch_and_read<T: DeserializeOwned>(client: &Client, path: &str, patch: &Value) -> Result<T, Failure> {
+    exchange(client, Request::patch(path).header(CONTENT_TYPE, MERGE_PATCH), patch.to_string().into_bytes()).await
+}
+
 /// A POST or a PUT.
 pub async fn store<T: DeserializeOwned>(
     client: &Client,
@@ -187,6 +192,15 @@ pub async fn write(client: &Client, method: Method, path: &str, object: &impl Se
 pub async fn delete(client: &Client, path: &str) -> Result<(), Failure> {
     match exchange::<IgnoredAny>(client, Request::delete(path), Vec::new()).await {
         Err(failure) if !failure.is(404) => Err(failure),
+        _ => Ok(()),
+    }
+}
+
+/// The same, but that it leaves a newer object of that name alone.
+pub async fn delete_exactly(client: &Client, path: &str, uid: &str) -> Result<(), Failure> {
+    let options = serde_json::json!({"preconditions": {"uid": uid}, "propagationPolicy": "Background"});
+    match store::<IgnoredAny>(client, Method::DELETE, path, &options).await {
+        Err(failure) if !failure.is(404) && !failure.is(409) => Err(failure),
         _ => Ok(()),
     }
 }

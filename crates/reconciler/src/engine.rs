@@ -15,6 +15,7 @@ use crate::lease::Election;
 use crate::outages::Outages;
 use crate::series::Board;
 use crate::status::{Outcome, Publisher};
+use crate::templates::Templater;
 use crate::write::lookups::Lookups;
 use crate::write::{Aftermath, Pen, Writer};
 use crate::{Health, Observer, Pace, Source};
@@ -75,6 +76,7 @@ pub struct Engine {
     publisher: Publisher,
     enforcer: Enforcer,
     historian: Historian,
+    templater: Templater,
     writer: Writer,
     lookups: Lookups,
     /// While we lead.
@@ -98,6 +100,7 @@ impl Engine {
         if !settings.report_only {
             observer.follow(Source::Namespaces);
         }
+        observer.follow(Source::Templates);
         let publisher = Publisher::default();
         let shared = Arc::new(Shared {
             health: Arc::new(health),
@@ -118,6 +121,7 @@ impl Engine {
             observer,
             publisher,
             enforcer,
+            templater: Templater::default(),
             writer: Writer::default(),
             pen: None,
             barrier: None,
@@ -162,7 +166,8 @@ impl Engine {
                 done = self.lookups.finished() => self.finish_job(done),
                 Some(Ok(outcome)) = self.publisher.writes.join_next() => self.finish_status(outcome),
                 Some(Ok(finding)) = self.enforcer.tasks.join_next() => self.enforcer.finish(finding, &mut self.observer.view),
-                Some(done) = self.historian.finished() => self.historian.finish(done, &self.observer.view),
+                Some(done) = self.historian.finished() => self.historian.finish(done, &mut self.observer.view),
+                Some(done) = self.templater.finished() => self.templater.finish(done),
                 Ok(()) = leadership.0.changed() => {}
                 () = &mut wake => {}
                 failure = election.refusal() => {
@@ -249,7 +254,12 @@ impl Engine {
             self.lookups.submit(lookups);
         }
         let remarked = std::mem::take(&mut view.remarked);
-        let pen = self.pen.as_ref()?;
+        let Some(pen) = &self.pen else {
+            // A new leader checks every namespace.
+            view.templates.take_changed();
+            return None;
+        };
+        let templates_due = self.templater.run(view, pen);
 
         let enforces = !self.settings.report_only && !view.enforcing.is_empty();
         if enforces && self.barrier.is_none() {
@@ -257,7 +267,7 @@ impl Engine {
             self.observer.follow(Source::ResourceQuotas);
         }
         let view = &self.observer.view;
-        let mut due = self.historian.run(view, pen);
+        let mut due = self.historian.run(view, pen).into_iter().chain(templates_due).min();
         let is_informed =
             self.barrier.is_none_or(|ticket| view.ticket >= ticket) && !self.historian.holds_releases(view);
         if !self.settings.report_only && is_informed {
@@ -278,6 +288,7 @@ impl Engine {
         tracing::warn!("no longer leading");
         self.shared.health.leader.set(0);
         (self.writer, self.barrier) = (Writer::default(), None);
+        self.templater = Templater::default();
         self.enforcer.stand_down();
         self.historian.stand_down(&self.shared.health);
         self.publisher.stand_down(self.observer.view.now);

@@ -27,11 +27,12 @@ mod pace;
 pub mod series;
 mod spec;
 mod status;
+mod templates;
 mod view;
 mod watch;
 mod write;
 
-pub use enforcement::{Gate, WEBHOOK_CONFIGURATION, find_gate, release_all, remove_labels};
+pub use enforcement::{Gate, WEBHOOK_CONFIGURATION, find_gate, mark_uninstalled, release_all, remove_labels};
 pub use engine::{Engine, Settings, Shared};
 pub use health::Health;
 pub use history::HistorySettings;

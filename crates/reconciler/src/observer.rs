@@ -1,12 +1,13 @@
 //! Runs the watches, and feeds what they show to a view.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use kube::Client;
-use sparkquota_footprint::launcher::KINDS;
-use sparkquota_ledger::{Change, Lookup, Millis, PodSet};
+use sparkquota_footprint::launcher::{AppName, KINDS};
+use sparkquota_ledger::{Answer, Change, Lookup, Millis, PodSet, Question};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
@@ -80,20 +81,47 @@ impl Observer {
         std::mem::take(&mut self.view.wanted).into_iter().for_each(|source| self.follow(source));
     }
 
-    /// Makes the lookups that the ledger has, once each. Those that fail stay unanswered.
-    pub async fn look_up(&mut self) {
+    /// For a reader who only looks once. What the operator has stamped on a driver is taken on trust, and of the rest the
+    /// oldest are read. Returns the applications whose size had to be assumed.
+    pub async fn look_up(&mut self) -> BTreeSet<(Arc<str>, AppName)> {
+        const MOST_READ: usize = 200;
+        let (mut assumed, mut reads) = (BTreeSet::new(), 0);
         loop {
             let lookups = self.view.ledger().take_lookups();
             if lookups.is_empty() {
-                return;
+                return assumed;
+            }
+            let (mut answers, mut unread) = (Vec::new(), Vec::new());
+            for lookup in lookups {
+                if let Question::Settings { source, .. } = &lookup.question
+                    && let Some(footprint) = source.stamped_footprint()
+                {
+                    answers.push((lookup, Some(Answer::Settings(Some(Box::new(footprint))))));
+                } else if reads < MOST_READ {
+                    reads += 1;
+                    unread.push(lookup);
+                } else {
+                    answers.push((lookup, None));
+                }
             }
             let client = &self.watcher.client;
-            let ask = async |lookup: Lookup| {
-                Some(Change::Answer(lookup.run.clone(), try_answer(client, &lookup).await.ok()?))
+            let read = async |lookup: Lookup| {
+                let answer = try_answer(client, &lookup).await.ok();
+                (lookup, answer)
             };
-            let answers: Vec<_> = stream::iter(lookups).map(ask).buffer_unordered(32).collect().await;
+            answers.extend(stream::iter(unread).map(read).buffer_unordered(32).collect::<Vec<_>>().await);
             let mut ledger = self.view.ledger();
-            answers.into_iter().flatten().for_each(|answer| ledger.apply(answer, self.view.now));
+            for (Lookup { run, question }, answer) in answers {
+                let answer = match (answer, question) {
+                    (Some(answer), _) => answer,
+                    (None, Question::Owner(_)) => Answer::OwnerRuns,
+                    (None, Question::Settings { .. }) => {
+                        assumed.insert((run.namespace.clone(), run.app.clone()));
+                        Answer::Settings(None)
+                    }
+                };
+                ledger.apply(Change::Answer(run, answer), self.view.now);
+            }
             ledger.settle(self.view.now);
         }
     }

@@ -30,8 +30,9 @@ impl Outages {
             tracing::warn!(problem);
         }
         for &source in &observer.started {
-            // A Spark operator need not be installed.
-            let matters = |failure: &Failure| !(failure.is(404) && matches!(source, Source::Declared(_)));
+            // A Spark operator need not be installed, nor the CRD of templates.
+            let matters =
+                |failure: &Failure| !(failure.is(404) && matches!(source, Source::Declared(_) | Source::Templates));
             let outage = observer.view.failing.get(&source).filter(|(failure, _)| matters(failure));
             let is_news = self.0.insert(source, outage.is_some()) != Some(outage.is_some());
             if let Some((failure, _)) = outage {

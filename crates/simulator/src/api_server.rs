@@ -1,7 +1,7 @@
 //! What the API server does with the operator's requests.
 
-use sparkquota_footprint::{Phase, Uid};
-use sparkquota_ledger::{Answer, Eviction, Lookup, Millis, Outcome, Question, Release};
+use sparkquota_footprint::{Lifted, Phase, Uid};
+use sparkquota_ledger::{Answer, Eviction, Lookup, Mark, Millis, Outcome, Question, Release};
 
 use crate::Job;
 use crate::describe::Launch;
@@ -26,6 +26,7 @@ pub struct Faults {
 pub enum Landed {
     Release { pod: Uid, decided: Millis },
     Eviction { pod: Uid, decided: Millis },
+    Termination { driver: Uid, decided: Millis },
 }
 
 pub(crate) fn answer(job: &Job, lookup: &Lookup, faults: &Faults, now: Millis) -> Answer {
@@ -50,11 +51,23 @@ pub(crate) fn release(job: &mut Job, release: &Release) {
         pod.held = false;
         pod.shape.stamp = release.stamp.clone();
         pod.released = Some(release.at / 1000);
+        pod.shape.lifted = release.stamp.is_none().then_some(Lifted::NoQuota);
         if let Some(order) = release.order {
             pod.version = order.into();
             pod.version_is_stamped = true;
         }
     });
+}
+
+pub(crate) fn mark(job: &mut Job, uid: Uid, mark: &Mark) {
+    match mark {
+        Mark::Lent(lent) => job.edit(uid, |pod| pod.shape.lent = *lent),
+        Mark::Waiting { order, .. } if is_held(job, uid) => job.edit(uid, |pod| {
+            pod.version = (*order).into();
+            pod.version_is_stamped = true;
+        }),
+        Mark::Waiting { .. } => {}
+    }
 }
 
 /// `None` if the eviction would go through. Otherwise how it ends.

@@ -1,8 +1,8 @@
 //! What tests ask of a cluster, by the names of its jobs, quotas and pools. A name that is not there is a panic.
 
-use sparkquota_ledger::{LevelReport, QuotaReport, Reason, Wait};
+use sparkquota_ledger::{CpuSample, LevelReport, QuotaReport, QuotaRules, Reason, Wait};
 
-use crate::describe::key;
+use crate::describe::{Level, key};
 use crate::{Cluster, Job};
 
 impl Cluster {
@@ -44,6 +44,23 @@ impl Cluster {
 
     pub fn reason(&self, name: &str) -> Reason {
         self.wait(name).reason
+    }
+
+    /// Gives the ledger a sample in which each executor uses a core, but for those of the jobs that are `idle`.
+    pub fn sample_cpu(&mut self, is_idle: impl Fn(&Job) -> bool) {
+        let mut sample = CpuSample::default();
+        for job in self.jobs() {
+            for pod in job.executors().filter(|pod| !pod.held) {
+                sample.insert(&pod.namespace, &pod.name, if is_idle(job) { 8 } else { 1000 });
+            }
+        }
+        self.ledger.add_cpu_sample(Some(&sample));
+        self.advance(0);
+    }
+
+    /// Changes the rules of a quota that is there.
+    pub fn edit_quota(&mut self, name: &str, edit: impl FnOnce(&mut QuotaRules)) {
+        self.put(Level::Quota(key(name), self.quotas[&key(name)].clone()).rules(edit));
     }
 
     pub fn evicted(&self) -> Vec<&str> {

@@ -2,7 +2,7 @@
 
 use sparkquota_footprint::{Amount, ExecutorCount, Footprint, Limits, Requirement, Resource, Resources, Selector};
 use sparkquota_ledger::{
-    Millis, Ordering, Policy, PoolRules, PreemptionRules, QuotaKey, QuotaRules, Sharing, WEIGHT_ONE,
+    Millis, Ordering, Pause, Policy, PoolRules, PreemptionRules, QuotaKey, QuotaRules, Sharing, WEIGHT_ONE, Window,
 };
 
 pub const GI: Amount = 1 << 30;
@@ -100,6 +100,14 @@ impl Level {
         self.sharing(|sharing| sharing.max_running_apps = Some(max))
     }
 
+    pub fn paused(self, message: &str, until: Option<Millis>) -> Self {
+        self.sharing(|sharing| sharing.pause = Some(Pause { message: message.to_owned(), until }.into()))
+    }
+
+    pub fn window(self, window: Window) -> Self {
+        self.sharing(|sharing| sharing.windows.push(window))
+    }
+
     pub fn enforcing(self) -> Self {
         self.rules(|rules| rules.enforce = true)
     }
@@ -188,6 +196,10 @@ pub struct App {
     pub has_other_gate: bool,
     /// A disruption budget covers this many of its newest executors.
     pub protected: usize,
+    /// It asks for no executor, as when its driver cannot run.
+    pub is_asleep: bool,
+    /// When its SparkApplication was. Submitting it sets this.
+    pub created: Millis,
 }
 
 /// A SparkApplication in `etl` with a driver and one executor, each of 1 cpu and 1Gi, that runs until told to end.
@@ -216,6 +228,8 @@ pub fn app(name: &str) -> App {
         ungated: false,
         has_other_gate: false,
         protected: 0,
+        is_asleep: false,
+        created: crate::EPOCH,
     }
 }
 

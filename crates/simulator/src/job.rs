@@ -50,6 +50,8 @@ pub struct Job {
     pub submitted: Millis,
     pub started_at: Option<Millis>,
     pub ended_at: Option<Millis>,
+    /// Why a time limit ended it.
+    pub ended_because: Option<String>,
     pub evictions: usize,
     /// Millicores × milliseconds.
     pub cpu_time: Amount,
@@ -74,8 +76,9 @@ impl Job {
     pub(crate) fn submit(app: App, index: usize, now: Millis, gated: bool, versions: Versions) -> Self {
         let mut job = Self {
             minimum: app.minimum(false),
-            app,
+            app: App { created: now, ..app },
             stage: Stage::Starting,
+            ended_because: None,
             submitted: now,
             started_at: None,
             ended_at: None,
@@ -247,12 +250,21 @@ impl Job {
         }
     }
 
+    /// As its launcher would, at a time limit.
+    pub(crate) fn end_early(&mut self, why: &str) {
+        if !self.is_over() {
+            self.ended_because = Some(why.to_owned());
+            self.remove(uid(self.index, 0));
+            self.finish();
+        }
+    }
+
     /// How much of its work it does in a millisecond.
     fn pace(&self) -> Millis {
         let runs_on_what_it_gets = self.app.real_executor.is_some() && !self.app.is_barrier;
         let needs = if runs_on_what_it_gets { 1 } else { self.minimum.min(self.app.wants) };
         match self.app.work {
-            _ if self.is_over() || !self.is_started() => 0,
+            _ if self.is_over() || !self.is_started() || self.app.is_asleep => 0,
             Work::Endless => 0,
             Work::Fixed(_) => (self.running() >= needs as usize).into(),
             Work::Shared(_) => self.running() as Millis,
@@ -296,7 +308,7 @@ impl Job {
         if self.is_over() || (self.app.launch != Launch::Client && !self.is_started()) {
             return;
         }
-        let (has, wants) = (self.census.executors, self.app.wants as usize);
+        let (has, wants) = (self.census.executors, if self.app.is_asleep { 0 } else { self.app.wants as usize });
         if has > wants {
             let of_default_profile = self.executors().filter(|pod| pod.shape.profile == 0);
             for surplus in of_default_profile.skip(wants).map(|pod| pod.uid).collect::<Vec<_>>() {

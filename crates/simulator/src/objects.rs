@@ -3,7 +3,7 @@
 use sparkquota_footprint::launcher::submit::SettingsSource;
 use sparkquota_footprint::launcher::{AppName, Declared, Launcher, Stage, app_of, kubeflow};
 use sparkquota_footprint::pod::USUAL_GRACE;
-use sparkquota_footprint::{Fate, Labels, Owner, Phase, PodFacts, Role, Shape, Uid, marks};
+use sparkquota_footprint::{Labels, Owner, Phase, PodFacts, Role, Shape, Uid, marks};
 use sparkquota_ledger::Millis;
 
 use crate::describe::{App, Launch};
@@ -38,6 +38,7 @@ impl App {
             namespace: self.namespace.clone(),
             app: self.id(),
             uid: Uid::default(),
+            created: self.created,
             labels: self.labels.iter().map(|(key, value)| (key, value)).collect(),
             user: self.user.clone(),
             min_executors: self.min_executors,
@@ -63,7 +64,8 @@ impl App {
         let is_driver = role == Role::Driver;
         let driver = format!("{}-driver", self.name);
         let labels = self.pod_labels(if self.resumed && !is_driver { "checkpointed" } else { "spark" });
-        let settings = || Box::new(SettingsSource { properties: "conf".into(), executor_template: None });
+        let settings =
+            || Box::new(SettingsSource { properties: "conf".into(), executor_template: None, stamped: None });
         let owner = || Box::new(Owner { name: driver.as_str().into(), uid: self::uid(job_of(uid), 0) });
         PodFacts {
             namespace: self.namespace.clone(),
@@ -88,10 +90,10 @@ impl App {
                 user: self.user.clone(),
                 min_executors: self.min_executors.map(Ok),
                 expected_seconds: self.expected_seconds.map(Ok),
-                stamp: None,
+
                 owner: (!is_driver).then(owner),
                 settings: is_driver.then(settings),
-                fate: Fate::default(),
+                ..Shape::default()
             },
         }
     }

@@ -169,9 +169,9 @@ fn run_of(cluster: &Cluster, job: &Job, row: &Row, quota: Option<&QuotaKey>) -> 
         user: row.user.clone(),
         quota: quota.map(|quota| quota.name.to_string()),
         wait_seconds: job.started_at.map(|started| (started - job.submitted) as f64 / 1000.0),
-        slowdown: job.ended_at.map(slowdown),
+        slowdown: job.ended_at.filter(|_| job.ended_because.is_none()).map(slowdown),
         evictions: job.evictions,
-        stuck: job.ended_at.is_none().then(why),
+        stuck: job.ended_because.clone().or_else(|| job.ended_at.is_none().then(why)),
         cpu_time: job.cpu_time,
     }
 }
@@ -201,6 +201,9 @@ fn notes(cluster: &Cluster, rows: &[&Row], quotas: &[Option<QuotaKey>]) -> Vec<S
             notes.push(format!(
                 "Quota {key} limits memory. Pods whose memory the file does not give count as 1408Mi, Spark's default."
             ));
+        }
+        if rules.reclaim_idle_after.is_some() {
+            notes.push(format!("Quota {key} has reclaimIdleAfterSeconds. Here no executor is ever idle."));
         }
         if rules.reject_when_full {
             notes.push(format!("Quota {key} has whenFull: Reject. Here its jobs wait instead."));

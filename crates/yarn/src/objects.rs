@@ -109,6 +109,8 @@ fn guarantee(queue: &Queue) -> Limits {
 
 fn pool_spec(queue: &Queue, parent: Option<String>, cluster: &Resources) -> SparkQuotaPoolSpec {
     SparkQuotaPoolSpec {
+        pause: None,
+        windows: Vec::new(),
         hard: amounts(&if parent.is_some() { queue.hard.clone() } else { ceiling(queue, cluster) }),
         parent,
         capacity_from: None,

@@ -7,23 +7,29 @@ metadata:
 spec:
   matchConstraints:
     resourceRules:
-    - {apiGroups: [sparkquota.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [sparkquotas, sparkquotapools]}
+    - {apiGroups: [sparkquota.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [sparkquotas, sparkquotapools, sparkquotatemplates]}
   matchConditions:
   - {name: spec-changed, expression: "has(object.spec) && (oldObject == null || dyn(oldObject).?spec != dyn(object).?spec)"}
   variables:
-  - {name: spec, expression: "dyn(object.spec)"}
+  - {name: spec, expression: "dyn(object.spec).?quota.orValue(dyn(object.spec))"}
+  - {name: root, expression: "dyn(object.spec).?quota.hasValue() ? 'spec.quota' : 'spec'"}
+  - {name: windows, expression: "variables.spec.?windows.orValue([])"}
+  - {name: places, expression: "{{ until 32 | toJson }}.filter(place, place < size(variables.windows))"}
   # Each is a field's name, and its amounts.
   - name: lists
     expression: >-
-      [[dyn('spec.hard'), dyn(variables.spec.?hard.orValue({}))], [dyn('spec.guaranteed'), dyn(variables.spec.?guaranteed.orValue({}))],
-       [dyn('spec.perApp'), dyn(variables.spec.?perApp.orValue({}))], [dyn('spec.perUser.hard'), dyn(variables.spec.?perUser.?hard.orValue({}))],
-       [dyn('spec.budget.hours'), dyn(variables.spec.?budget.?hours.orValue({}))]]
+      [[dyn('.hard'), dyn(variables.spec.?hard.orValue({}))], [dyn('.guaranteed'), dyn(variables.spec.?guaranteed.orValue({}))],
+       [dyn('.perApp'), dyn(variables.spec.?perApp.orValue({}))], [dyn('.perUser.hard'), dyn(variables.spec.?perUser.?hard.orValue({}))],
+       [dyn('.budget.hours'), dyn(variables.spec.?budget.?hours.orValue({}))]]
       + variables.spec.?perUser.?overrides.orValue([]).map(entry,
-          [dyn('spec.perUser.overrides[' + entry.user + '].hard'), dyn(entry.?hard.orValue({}))])
+          [dyn('.perUser.overrides[' + entry.user + '].hard'), dyn(entry.?hard.orValue({}))])
+      + variables.places.map(place, [dyn('.windows[' + string(place) + '].hard'), dyn(variables.windows[place].?hard.orValue({}))])
+      + variables.places.map(place,
+          [dyn('.windows[' + string(place) + '].guaranteed'), dyn(variables.windows[place].?guaranteed.orValue({}))])
   - name: entries
     expression: >-
       variables.lists.map(list, list[1].map(key, {
-        'field': string(list[0]), 'key': string(key),
+        'field': variables.root + string(list[0]), 'key': string(key),
         'twice': string(string(key).startsWith('requests.') && string(key).substring(9) in list[1]),
         'name': string(key).startsWith('requests.') ? string(key).substring(9) : string(key),
         'text': type(list[1][key]) in [dyn(int), dyn(double), dyn(string)] ? string(list[1][key]).trim() : ''}))
@@ -51,10 +57,10 @@ spec:
         : quantity(e.text).isLessThan(quantity('0'))
           ? e.field + '.' + e.key + ': "' + e.text + '" is negative'
         : e.name == 'cpu'
-          ? (e.text.endsWith('i') || (e.text.endsWith('M') && e.field != 'spec.budget.hours')
+          ? (e.text.endsWith('i') || (e.text.endsWith('M') && !e.field.endsWith('.budget.hours'))
             ? e.field + '.' + e.key + ': "' + e.text + '" has a unit of memory; write cores, as in 8 or 500m' : '')
         : e.name == 'pods' || e.name.contains('/')
-          ? (e.field == 'spec.budget.hours' || quantity(e.text).asApproximateFloat() > 1e15
+          ? (e.field.endsWith('.budget.hours') || quantity(e.text).asApproximateFloat() > 1e15
               || double(int(quantity(e.text).asApproximateFloat())) == quantity(e.text).asApproximateFloat()
             ? '' : e.field + '.' + e.key + ': "' + e.text + '" is not a whole number')
         : e.text.endsWith('m') && quantity(e.text).isGreaterThan(quantity('0')) && quantity(e.text).isLessThan(quantity('1Mi'))
@@ -68,6 +74,10 @@ spec:
     messageExpression: "variables.problems.join('. ') + '.'"
   - expression: >-
       variables.spec.?selector.?matchExpressions.orValue([]).all(e, e.operator in ['In', 'NotIn', 'Exists', 'DoesNotExist'])
-    message: "spec.selector.matchExpressions.operator must be In, NotIn, Exists or DoesNotExist."
+    messageExpression: "variables.root + '.selector.matchExpressions.operator must be In, NotIn, Exists or DoesNotExist.'"
+  - expression: >-
+      dyn(object.spec).?namespaceSelector.?matchExpressions.orValue([]).all(e, e.operator in ['Exists', 'DoesNotExist']
+        || (e.operator in ['In', 'NotIn'] && size(e.?values.orValue([])) > 0))
+    message: "spec.namespaceSelector.matchExpressions.operator must be Exists or DoesNotExist, or In or NotIn with values."
 ---
 {{ include "sparkquota.binding" "sparkquota-amounts" }}

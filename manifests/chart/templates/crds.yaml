@@ -34,6 +34,9 @@ spec:
     - jsonPath: .status.apps.waiting
       name: Waiting
       type: integer
+    - jsonPath: .status.heldExecutors
+      name: Held-executors
+      type: integer
     - jsonPath: .status.summary.state
       name: State
       type: string
@@ -62,6 +65,33 @@ spec:
           spec:
             description: Limits for the Spark applications of one namespace.
             properties:
+              boosts:
+                additionalProperties:
+                  properties:
+                    at:
+                      description: When.
+                      format: date-time
+                      type: string
+                    by:
+                      description: Who set it. The API server refuses any name but the caller's.
+                      maxLength: 256
+                      type: string
+                    reason:
+                      description: Why.
+                      maxLength: 256
+                      type: string
+                    uid:
+                      description: Of its SparkApplication, so that a later one of the same name is left alone.
+                      maxLength: 36
+                      nullable: true
+                      type: string
+                  required:
+                  - at
+                  - by
+                  type: object
+                description: The applications that go first, by id. `kubectl sparkquota boost` sets it.
+                maxProperties: 100
+                type: object
               budget:
                 description: >-
                   Resource-hours for each period. Once they are spent, new applications under
@@ -86,6 +116,39 @@ spec:
                     default: UTC
                     description: An IANA name, such as `Europe/Berlin`.
                     type: string
+                type: object
+              caps:
+                additionalProperties:
+                  properties:
+                    at:
+                      description: When.
+                      format: date-time
+                      type: string
+                    by:
+                      description: Who set it. The API server refuses any name but the caller's.
+                      maxLength: 256
+                      type: string
+                    executors:
+                      description: The most executors that it may have. It keeps its floor all the same.
+                      format: int32
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      description: Why.
+                      maxLength: 256
+                      type: string
+                    uid:
+                      description: Of its SparkApplication, so that a later one of the same name is left alone.
+                      maxLength: 36
+                      nullable: true
+                      type: string
+                  required:
+                  - at
+                  - by
+                  - executors
+                  type: object
+                description: The applications that are kept small, by id. `kubectl sparkquota cap` sets it.
+                maxProperties: 100
                 type: object
               countOtherPods:
                 default: false
@@ -116,10 +179,22 @@ spec:
                 maximum: 100.0
                 minimum: 0.0
                 type: integer
+              maxRunSeconds:
+                description: An application whose driver has run this long is ended.
+                format: int32
+                minimum: 1.0
+                nullable: true
+                type: integer
               maxRunningApps:
                 description: The most applications that run at once.
                 format: int32
                 minimum: 0.0
+                nullable: true
+                type: integer
+              maxWaitSeconds:
+                description: An application whose driver has waited this long is ended.
+                format: int32
+                minimum: 1.0
                 nullable: true
                 type: integer
               mode:
@@ -138,6 +213,20 @@ spec:
                 - FIFO
                 - Fair
                 type: string
+              pause:
+                description: Nothing starts, or grows past its floor. `kubectl sparkquota pause` sets it.
+                nullable: true
+                properties:
+                  message:
+                    description: What waiting applications are told.
+                    maxLength: 256
+                    type: string
+                  until:
+                    description: When it ends by itself, as in `2027-01-09T14:00:00Z`.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
               perApp:
                 additionalProperties:
                   nullable: true
@@ -277,6 +366,14 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              reclaimIdleAfterSeconds:
+                description: |-
+                  Executors that have been idle this long are evicted when another pod waits for their room. The floor stays. It
+                  needs `metrics.k8s.io`.
+                format: int32
+                minimum: 1.0
+                nullable: true
+                type: integer
               selector:
                 description: |-
                   Which applications are charged here, by the labels of their SparkApplication, driver or first executor.
@@ -330,6 +427,14 @@ spec:
                 - Elastic
                 - Gang
                 type: string
+              startTimeoutSeconds:
+                default: 300
+                description: >-
+                  Once a driver has had no executor for this long, its reservation is lent to
+                  others.
+                format: int32
+                minimum: 1.0
+                type: integer
               warnAtPercent:
                 default: 80
                 description: "`NearLimit` is true from this percentage of any limit in `hard`."
@@ -351,6 +456,72 @@ spec:
                 - Wait
                 - Reject
                 type: string
+              windows:
+                description: Other limits for nights and weekends. The first that is open applies.
+                items:
+                  properties:
+                    days:
+                      description: The days on which it opens. Without them, every day.
+                      items:
+                        enum:
+                        - Mon
+                        - Tue
+                        - Wed
+                        - Thu
+                        - Fri
+                        - Sat
+                        - Sun
+                        type: string
+                      maxItems: 7
+                      minItems: 1
+                      nullable: true
+                      type: array
+                    from:
+                      default: 00:00
+                      description: When it opens, as in `20:00`.
+                      pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                      type: string
+                    guaranteed:
+                      additionalProperties:
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: Replaces `guaranteed` in the resources that it names.
+                      type: object
+                    hard:
+                      additionalProperties:
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: Replaces `hard` in the resources that it names.
+                      type: object
+                    timeZone:
+                      default: UTC
+                      description: An IANA name, such as `Europe/Berlin`.
+                      maxLength: 64
+                      minLength: 1
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a time zone such as Europe/Berlin
+                        rule: >-
+                          self != 'Local' && !self.contains(':') &&
+                          timestamp('2000-01-01T00:00:00Z').getHours(self) >= 0
+                    to:
+                      default: 00:00
+                      description: When it closes. That is on the next day, unless it is later than `from`.
+                      pattern: ^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$
+                      type: string
+                    weight:
+                      description: Replaces `weight`.
+                      format: double
+                      maximum: 1000000.0
+                      minimum: 0.0
+                      nullable: true
+                      type: number
+                  type: object
+                  x-kubernetes-validations:
+                  - message: changes nothing; give it hard, guaranteed or weight
+                    rule: has(self.hard) || has(self.guaranteed) || has(self.weight)
+                maxItems: 32
+                type: array
             type: object
           status:
             description: What quotas and pools both report.
@@ -409,7 +580,7 @@ spec:
               conditions:
                 description: |-
                   `Ready`, `NearLimit`, `Exceeded`, `Enforcing`, `Starved` and `BudgetSpent`; and, only while they are true,
-                  `Unsizable`, `Bypassed`, `PiledUp`, `Overlap` and `Oversubscribed`.
+                  `Paused`, `Stuck`, `Unsizable`, `Bypassed`, `PiledUp`, `Overlap` and `Oversubscribed`.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -478,11 +649,39 @@ spec:
                   type: string
                 description: "The guarantee in force: completed for cpu, memory and pods, and scaled to fit the parent."
                 type: object
+              hard:
+                additionalProperties:
+                  type: string
+                description: The ceiling in force, with what a window or a pool's nodes give.
+                type: object
               headroom:
                 description: How many more executors, of the largest size now in use, would fit.
                 format: int64
                 nullable: true
                 type: integer
+              heldExecutors:
+                description: The executors that wait to be released.
+                format: int64
+                nullable: true
+                type: integer
+              idleApps:
+                description: >-
+                  Up to 100 whose executors are all idle. It is kept only with
+                  `reclaimIdleAfterSeconds`.
+                items:
+                  properties:
+                    id:
+                      description: As `kubectl sparkquota top` shows it.
+                      type: string
+                    since:
+                      description: When a sample first showed it idle.
+                      format: date-time
+                      type: string
+                  required:
+                  - id
+                  - since
+                  type: object
+                type: array
               lending:
                 description: The held pods whose kept room has been lent to shorter jobs.
                 items:
@@ -552,6 +751,11 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              openWindow:
+                description: The place in `spec.windows` of the one that is open, from 0.
+                format: int64
+                nullable: true
+                type: integer
               passedOver:
                 description: >-
                   The oldest application that waits to start, if younger requests have been
@@ -618,6 +822,20 @@ spec:
                     name:
                       description: Of the SparkQuotaPool.
                       type: string
+                    pause:
+                      description: From its spec, while it is in force.
+                      nullable: true
+                      properties:
+                        message:
+                          description: What waiting applications are told.
+                          maxLength: 256
+                          type: string
+                        until:
+                          description: When it ends by itself, as in `2027-01-09T14:00:00Z`.
+                          format: date-time
+                          nullable: true
+                          type: string
+                      type: object
                     summary:
                       description: From its status.
                       properties:
@@ -646,6 +864,11 @@ spec:
                       - memory
                       - state
                       - use
+                      type: object
+                    waiting:
+                      additionalProperties:
+                        type: string
+                      description: From its status.
                       type: object
                     weight:
                       description: From its spec.
@@ -698,6 +921,34 @@ spec:
                   type: string
                 description: Its share among all siblings.
                 type: object
+              stuckApps:
+                description: "The 10 that have been stuck for longest: released, and getting nowhere."
+                items:
+                  properties:
+                    lent:
+                      description: True once its reservation is lent.
+                      type: boolean
+                    message:
+                      description: The same in a sentence.
+                      type: string
+                    name:
+                      description: Of its SparkApplication, or else the one given to Spark.
+                      type: string
+                    reason:
+                      description: "`Unschedulable`, `ImagePull`, `ContainerConfig`, `OtherGate` or `NeverAsked`."
+                      type: string
+                    since:
+                      description: When its driver was released.
+                      format: date-time
+                      type: string
+                  required:
+                  - lent
+                  - message
+                  - name
+                  - reason
+                  - since
+                  type: object
+                type: array
               summary:
                 description: The columns of `kubectl get`, rounded for reading.
                 nullable: true
@@ -950,6 +1201,20 @@ spec:
                 minLength: 1
                 nullable: true
                 type: string
+              pause:
+                description: Nothing starts, or grows past its floor. `kubectl sparkquota pause` sets it.
+                nullable: true
+                properties:
+                  message:
+                    description: What waiting applications are told.
+                    maxLength: 256
+                    type: string
+                  until:
+                    description: When it ends by itself, as in `2027-01-09T14:00:00Z`.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
               preemption:
                 description: >-
                   When executors are evicted for a starved quota. A field that is not set is
@@ -1009,6 +1274,72 @@ spec:
                 maximum: 1000000.0
                 minimum: 0.0
                 type: number
+              windows:
+                description: Other limits for nights and weekends. The first that is open applies.
+                items:
+                  properties:
+                    days:
+                      description: The days on which it opens. Without them, every day.
+                      items:
+                        enum:
+                        - Mon
+                        - Tue
+                        - Wed
+                        - Thu
+                        - Fri
+                        - Sat
+                        - Sun
+                        type: string
+                      maxItems: 7
+                      minItems: 1
+                      nullable: true
+                      type: array
+                    from:
+                      default: 00:00
+                      description: When it opens, as in `20:00`.
+                      pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                      type: string
+                    guaranteed:
+                      additionalProperties:
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: Replaces `guaranteed` in the resources that it names.
+                      type: object
+                    hard:
+                      additionalProperties:
+                        nullable: true
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: Replaces `hard` in the resources that it names.
+                      type: object
+                    timeZone:
+                      default: UTC
+                      description: An IANA name, such as `Europe/Berlin`.
+                      maxLength: 64
+                      minLength: 1
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a time zone such as Europe/Berlin
+                        rule: >-
+                          self != 'Local' && !self.contains(':') &&
+                          timestamp('2000-01-01T00:00:00Z').getHours(self) >= 0
+                    to:
+                      default: 00:00
+                      description: When it closes. That is on the next day, unless it is later than `from`.
+                      pattern: ^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$
+                      type: string
+                    weight:
+                      description: Replaces `weight`.
+                      format: double
+                      maximum: 1000000.0
+                      minimum: 0.0
+                      nullable: true
+                      type: number
+                  type: object
+                  x-kubernetes-validations:
+                  - message: changes nothing; give it hard, guaranteed or weight
+                    rule: has(self.hard) || has(self.guaranteed) || has(self.weight)
+                maxItems: 32
+                type: array
             type: object
           status:
             description: What quotas and pools both report.
@@ -1038,7 +1369,7 @@ spec:
               conditions:
                 description: |-
                   `Ready`, `NearLimit`, `Exceeded`, `Enforcing`, `Starved` and `BudgetSpent`; and, only while they are true,
-                  `Unsizable`, `Bypassed`, `PiledUp`, `Overlap` and `Oversubscribed`.
+                  `Paused`, `Stuck`, `Unsizable`, `Bypassed`, `PiledUp`, `Overlap` and `Oversubscribed`.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1100,8 +1431,23 @@ spec:
                   type: string
                 description: "The guarantee in force: completed for cpu, memory and pods, and scaled to fit the parent."
                 type: object
+              hard:
+                additionalProperties:
+                  type: string
+                description: The ceiling in force, with what a window or a pool's nodes give.
+                type: object
+              heldExecutors:
+                description: The executors that wait to be released.
+                format: int64
+                nullable: true
+                type: integer
               observedGeneration:
                 description: The generation of the spec that this status reflects.
+                format: int64
+                nullable: true
+                type: integer
+              openWindow:
+                description: The place in `spec.windows` of the one that is open, from 0.
                 format: int64
                 nullable: true
                 type: integer
@@ -1290,3 +1636,653 @@ spec:
         type: object
     served: true
     storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sparkquotatemplates.sparkquota.io
+spec:
+  group: sparkquota.io
+  names:
+    kind: SparkQuotaTemplate
+    plural: sparkquotatemplates
+    shortNames:
+    - sqt
+    singular: sparkquotatemplate
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.quota.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.namespaces
+      name: Namespaces
+      type: integer
+    - jsonPath: .status.quotas
+      name: Quotas
+      type: integer
+    - jsonPath: .status.ownQuotas
+      name: Own
+      type: integer
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Keeps a SparkQuota of its own name in each matching namespace that has no quota
+          without a selector.
+        properties:
+          spec:
+            description: One SparkQuota, for many namespaces.
+            properties:
+              namespaceSelector:
+                description: "`{}` is every namespace. Where several templates match, the first by name applies."
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              quota:
+                description: >-
+                  A SparkQuota's spec, without `pause`, `boosts` and `caps`. Those are set on
+                  each quota, and stay there.
+                properties:
+                  boosts:
+                    additionalProperties:
+                      properties:
+                        at:
+                          description: When.
+                          format: date-time
+                          type: string
+                        by:
+                          description: Who set it. The API server refuses any name but the caller's.
+                          maxLength: 256
+                          type: string
+                        reason:
+                          description: Why.
+                          maxLength: 256
+                          type: string
+                        uid:
+                          description: Of its SparkApplication, so that a later one of the same name is left alone.
+                          maxLength: 36
+                          nullable: true
+                          type: string
+                      required:
+                      - at
+                      - by
+                      type: object
+                    description: The applications that go first, by id. `kubectl sparkquota boost` sets it.
+                    maxProperties: 100
+                    type: object
+                  budget:
+                    description: >-
+                      Resource-hours for each period. Once they are spent, new applications under
+                      `Enforce` wait for the next.
+                    nullable: true
+                    properties:
+                      hours:
+                        additionalProperties:
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: "For each resource, amount × hours: `memory: 100Gi` is 100 GiB for one hour."
+                        type: object
+                      period:
+                        default: Monthly
+                        description: Periods begin at local midnight; weeks on Monday.
+                        enum:
+                        - Daily
+                        - Weekly
+                        - Monthly
+                        type: string
+                      timeZone:
+                        default: UTC
+                        description: An IANA name, such as `Europe/Berlin`.
+                        type: string
+                    type: object
+                  caps:
+                    additionalProperties:
+                      properties:
+                        at:
+                          description: When.
+                          format: date-time
+                          type: string
+                        by:
+                          description: Who set it. The API server refuses any name but the caller's.
+                          maxLength: 256
+                          type: string
+                        executors:
+                          description: The most executors that it may have. It keeps its floor all the same.
+                          format: int32
+                          minimum: 0.0
+                          type: integer
+                        reason:
+                          description: Why.
+                          maxLength: 256
+                          type: string
+                        uid:
+                          description: Of its SparkApplication, so that a later one of the same name is left alone.
+                          maxLength: 36
+                          nullable: true
+                          type: string
+                      required:
+                      - at
+                      - by
+                      - executors
+                      type: object
+                    description: The applications that are kept small, by id. `kubectl sparkquota cap` sets it.
+                    maxProperties: 100
+                    type: object
+                  countOtherPods:
+                    default: false
+                    description: Count the namespace's other pods as `used` too. They are never held.
+                    type: boolean
+                  guaranteed:
+                    additionalProperties:
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: >-
+                      What the quota is served first in its pool, and gets back by preemption where
+                      that is on.
+                    type: object
+                  hard:
+                    additionalProperties:
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: |-
+                      The ceiling on requests, as in a ResourceQuota: `cpu`, `memory`, `pods`, `ephemeral-storage`, `hugepages-*` and
+                      devices such as `nvidia.com/gpu`, with or without `requests.`. Absent is unlimited; 0 is none.
+                    type: object
+                  maxDriverPercent:
+                    default: 50
+                    description: |-
+                      The most that drivers may take of what the quota could have now, which is at least its fair share. The first
+                      driver may always start, and one without executors does not count.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 0.0
+                    type: integer
+                  maxRunSeconds:
+                    description: An application whose driver has run this long is ended.
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  maxRunningApps:
+                    description: The most applications that run at once.
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  maxWaitSeconds:
+                    description: An application whose driver has waited this long is ended.
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  mode:
+                    default: Observe
+                    description: "`Observe` reports and alerts. `Enforce` also holds what does not fit."
+                    enum:
+                    - Observe
+                    - Enforce
+                    type: string
+                  ordering:
+                    default: Fair
+                    description: |-
+                      Among applications of one priority. `Fair`: the user with the lowest dominant share ÷ weight, then that user's
+                      lowest application. `FIFO`: by age; older applications grow first.
+                    enum:
+                    - FIFO
+                    - Fair
+                    type: string
+                  pause:
+                    description: Nothing starts, or grows past its floor. `kubectl sparkquota pause` sets it.
+                    nullable: true
+                    properties:
+                      message:
+                        description: What waiting applications are told.
+                        maxLength: 256
+                        type: string
+                      until:
+                        description: When it ends by itself, as in `2027-01-09T14:00:00Z`.
+                        format: date-time
+                        nullable: true
+                        type: string
+                    type: object
+                  perApp:
+                    additionalProperties:
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: The ceiling for each application.
+                    type: object
+                  perUser:
+                    description: Limits for each user.
+                    nullable: true
+                    properties:
+                      hard:
+                        additionalProperties:
+                          nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: The ceiling for all of one user's applications.
+                        type: object
+                      label:
+                        description: |-
+                          Takes the user from this label of the SparkApplication, its driver or its first executor. Without the label,
+                          the user is whoever submitted it.
+                        maxLength: 317
+                        nullable: true
+                        pattern: >-
+                          ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                        type: string
+                      maxRunningApps:
+                        description: The most applications that one user runs at once.
+                        format: int32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      minimumPercent:
+                        description: >-
+                          While others wait, a user gets the larger of an equal part and this percentage,
+                          both times their weight.
+                        format: int32
+                        maximum: 100.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      overrides:
+                        description: Other terms for some users. What an entry leaves out is as for any user.
+                        items:
+                          properties:
+                            hard:
+                              additionalProperties:
+                                nullable: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              description: >-
+                                Replaces `perUser.hard` in the resources that it names. A weight does not
+                                multiply it.
+                              type: object
+                            maxRunningApps:
+                              description: Replaces `perUser.maxRunningApps`.
+                              format: int32
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                            user:
+                              description: As `kubectl sparkquota top --by user` shows it.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            weight:
+                              description: >-
+                                Their part of the quota, relative to other users' 1. With 0 they get only what
+                                nobody else waits for.
+                              format: double
+                              maximum: 1000000.0
+                              minimum: 0.0
+                              nullable: true
+                              type: number
+                          required:
+                          - user
+                          type: object
+                        maxItems: 200
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - user
+                        x-kubernetes-list-type: map
+                    type: object
+                  pool:
+                    description: "The SparkQuotaPool whose capacity this quota shares. Needs `mode: Enforce`."
+                    maxLength: 253
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  preemption:
+                    description: |-
+                      When executors are evicted for this quota's own users and applications. It needs no pool. A field that is not set
+                      is inherited from the pool, if a pool sets it.
+                    nullable: true
+                    properties:
+                      fairShareThresholdPercent:
+                        description: |-
+                          The part of its fair share below which it starves. 50 by default. On a quota it is 30, and the share is the mean
+                          of what the one who waits and the one who would lose an executor have.
+                        format: int32
+                        maximum: 100.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      fairShareTimeoutSeconds:
+                        description: >-
+                          How long a request waits below the threshold of its fair share before it is
+                          starved. 300 by default; 10 on a quota.
+                        format: int32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      guaranteeTimeoutSeconds:
+                        description: >-
+                          How long a request waits for what `Guarantee` serves before it is starved. 30
+                          by default.
+                        format: int32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      maxPerRoundPercent:
+                        description: >-
+                          The most of the capacity to evict every 5 s, beyond what one waiting pod needs.
+                          10 by default.
+                        format: int32
+                        maximum: 100.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      policy:
+                        description: |-
+                          In a pool, `Guarantee` restores guarantees, and `FairShare` fair shares too, also within its Fair quotas. On a
+                          quota, `Guarantee` serves a higher priority and `minimumPercent`, and `FairShare` shares too. `Never` by default.
+                        enum:
+                        - Never
+                        - Guarantee
+                        - FairShare
+                        - null
+                        nullable: true
+                        type: string
+                    type: object
+                  reclaimIdleAfterSeconds:
+                    description: |-
+                      Executors that have been idle this long are evicted when another pod waits for their room. The floor stays. It
+                      needs `metrics.k8s.io`.
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  selector:
+                    description: |-
+                      Which applications are charged here, by the labels of their SparkApplication, driver or first executor.
+                      Without one, the quota takes those that no selector matches.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: >-
+                          matchExpressions is a list of label selector requirements. The requirements are
+                          ANDed.
+                        items:
+                          description: >-
+                            A label selector requirement is a selector that contains values, a key, and an
+                            operator that relates the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector applies to.
+                              type: string
+                            operator:
+                              description: >-
+                                operator represents a key's relationship to a set of values. Valid operators
+                                are In, NotIn, Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: >-
+                                values is an array of string values. If the operator is In or NotIn, the values
+                                array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                array must be empty. This array is replaced during a strategic merge patch.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                          matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                          "key", the operator is "In", and the values array contains only "value". The
+                          requirements are ANDed.
+                        type: object
+                    type: object
+                  start:
+                    default: Elastic
+                    description: "`Elastic` starts an application on its minimum executors and lets it grow. `Gang` waits for room for all."
+                    enum:
+                    - Elastic
+                    - Gang
+                    type: string
+                  startTimeoutSeconds:
+                    default: 300
+                    description: >-
+                      Once a driver has had no executor for this long, its reservation is lent to
+                      others.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  warnAtPercent:
+                    default: 80
+                    description: "`NearLimit` is true from this percentage of any limit in `hard`."
+                    format: int32
+                    maximum: 100.0
+                    minimum: 1.0
+                    type: integer
+                  weight:
+                    default: 1.0
+                    description: Its part of the pool, relative to its active siblings. Fractions are allowed.
+                    format: double
+                    maximum: 1000000.0
+                    minimum: 0.0
+                    type: number
+                  whenFull:
+                    default: Wait
+                    description: "`Reject` refuses the creation of a SparkApplication that would have to wait."
+                    enum:
+                    - Wait
+                    - Reject
+                    type: string
+                  windows:
+                    description: Other limits for nights and weekends. The first that is open applies.
+                    items:
+                      properties:
+                        days:
+                          description: The days on which it opens. Without them, every day.
+                          items:
+                            enum:
+                            - Mon
+                            - Tue
+                            - Wed
+                            - Thu
+                            - Fri
+                            - Sat
+                            - Sun
+                            type: string
+                          maxItems: 7
+                          minItems: 1
+                          nullable: true
+                          type: array
+                        from:
+                          default: 00:00
+                          description: When it opens, as in `20:00`.
+                          pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                          type: string
+                        guaranteed:
+                          additionalProperties:
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: Replaces `guaranteed` in the resources that it names.
+                          type: object
+                        hard:
+                          additionalProperties:
+                            nullable: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: Replaces `hard` in the resources that it names.
+                          type: object
+                        timeZone:
+                          default: UTC
+                          description: An IANA name, such as `Europe/Berlin`.
+                          maxLength: 64
+                          minLength: 1
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a time zone such as Europe/Berlin
+                            rule: >-
+                              self != 'Local' && !self.contains(':') &&
+                              timestamp('2000-01-01T00:00:00Z').getHours(self) >= 0
+                        to:
+                          default: 00:00
+                          description: When it closes. That is on the next day, unless it is later than `from`.
+                          pattern: ^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$
+                          type: string
+                        weight:
+                          description: Replaces `weight`.
+                          format: double
+                          maximum: 1000000.0
+                          minimum: 0.0
+                          nullable: true
+                          type: number
+                      type: object
+                      x-kubernetes-validations:
+                      - message: changes nothing; give it hard, guaranteed or weight
+                        rule: has(self.hard) || has(self.guaranteed) || has(self.weight)
+                    maxItems: 32
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: >-
+                    pause, boosts and caps cannot be in a template; set them on a quota, or pause
+                    the pool
+                  rule: "!has(self.pause) && !has(self.boosts) && !has(self.caps)"
+            required:
+            - namespaceSelector
+            - quota
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                description: "`Ready`; and `Overlap`, while another template matches one of its namespaces."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              namespaces:
+                description: How many its selector matches.
+                format: int64
+                type: integer
+              observedGeneration:
+                description: The generation of the spec that this status reflects.
+                format: int64
+                type: integer
+              ownQuotas:
+                description: How many of those have a quota of their own instead.
+                format: int64
+                type: integer
+              quotas:
+                description: How many of those have its quota, as it is written now.
+                format: int64
+                type: integer
+              state:
+                description: The most pressing condition, or `OK`.
+                type: string
+            required:
+            - conditions
+            - namespaces
+            - observedGeneration
+            - ownQuotas
+            - quotas
+            - state
+            type: object
+        required:
+        - spec
+        title: SparkQuotaTemplate
+        type: object
+        x-kubernetes-validations:
+        - message: metadata.name may have at most 63 characters
+          rule: self.metadata.name.size() <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,7 +1,7 @@
 {{- if .Values.enforcement.enabled }}
 {{- $operator := printf "request.userInfo.username == '%s'" (include "sparkquota.user" .) }}
 {{- $admin := include "sparkquota.may" "release" }}
-{{- $stamps := "['sparkquota.io/quota', 'sparkquota.io/floor', 'sparkquota.io/released', 'sparkquota.io/order']" }}
+{{- $stamps := "['sparkquota.io/quota', 'sparkquota.io/floor', 'sparkquota.io/released', 'sparkquota.io/order', 'sparkquota.io/lent', 'sparkquota.io/lifted', 'sparkquota.io/executors']" }}
 {{- $namespaceNotes := "['sparkquota.io/enforced-since', 'sparkquota.io/quotas', 'sparkquota.io/quota-labels']" }}
 {{- /* The API server converts a pod three times for a policy's validations, and once for its match conditions. So in the
 policies on pods, a match condition lets the common request through. */}}
@@ -22,6 +22,7 @@ spec:
   - name: annotated-by-its-author
     expression: >-
       object.metadata.?annotations[?'sparkquota.io/quota'].hasValue()
+      || object.metadata.?annotations[?'sparkquota.io/lifted'].hasValue()
       || object.metadata.?annotations[?'sparkquota.io/user'].orValue(request.userInfo.username) != request.userInfo.username
   variables:
   - {name: held, expression: "object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'sparkquota.io/admission')"}
@@ -29,6 +30,10 @@ spec:
   - expression: >-
       !object.metadata.?annotations[?'sparkquota.io/quota'].hasValue() || variables.held || {{ $admin }}
     message: The annotation sparkquota.io/quota is written by SparkQuota alone; remove it.
+    reason: Forbidden
+  - expression: >-
+      !object.metadata.?annotations[?'sparkquota.io/lifted'].hasValue() || variables.held || {{ $admin }}
+    message: The annotation sparkquota.io/lifted is written by SparkQuota alone; remove it.
     reason: Forbidden
   - expression: >-
       object.metadata.?annotations[?'sparkquota.io/user'].orValue(request.userInfo.username) == request.userInfo.username
@@ -52,12 +57,15 @@ spec:
     expression: >-
       !({{ $operator }})
       ? object.metadata.?labels[?'spark-role'].hasValue() || oldObject.metadata.?labels[?'spark-role'].hasValue()
-      : !(object.spec.?schedulingGates.orValue([]).map(g, g.name)
-          == oldObject.spec.?schedulingGates.orValue([]).map(g, g.name).filter(name, name != 'sparkquota.io/admission')
+      : !((object.spec.?schedulingGates.orValue([]).map(g, g.name)
+            == oldObject.spec.?schedulingGates.orValue([]).map(g, g.name).filter(name, name != 'sparkquota.io/admission')
+          || object.spec.?schedulingGates == oldObject.spec.?schedulingGates)
         && (object.metadata.?labels == oldObject.metadata.?labels
-          || (object.metadata.?labels[?'spark-role'].orValue('') == 'executor'
+          || (object.metadata.?labels[?'spark-role'].hasValue()
             && [object, oldObject].all(pod, pod.metadata.?labels.orValue({}).all(key,
-              key == 'spark-exec-id' || object.metadata.?labels[?key] == oldObject.metadata.?labels[?key]))))
+              key in ['sparkquota.io/waiting', 'sparkquota.io/waiting-in']
+              || object.metadata.?labels[?key] == oldObject.metadata.?labels[?key]
+              || (key == 'spark-exec-id' && object.metadata.labels['spark-role'] == 'executor')))))
         && [object, oldObject].all(pod, pod.metadata.?annotations.orValue({}).all(key,
           key in {{ $stamps }} || object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]
           || key == 'openshift.io/scc' || key.startsWith('security.openshift.io/')))
@@ -90,7 +98,7 @@ spec:
       !variables.tenant
       || ({{ $stamps }} + ['sparkquota.io/user']).all(key, variables.notes[?key] == variables.oldNotes[?key])
       || variables.admin
-    message: The annotations sparkquota.io/quota, floor, released, order and user cannot be changed.
+    message: SparkQuota's stamps, and the annotation sparkquota.io/user, cannot be changed.
     reason: Forbidden
   - expression: >-
       !variables.tenant

@@ -13,8 +13,11 @@ metadata:
   name: sparkquota
   labels: {{ include "sparkquota.labels" . }}
 rules:
-- {apiGroups: [""], resources: [pods, nodes], verbs: [list, watch]}
-- {apiGroups: [sparkquota.io], resources: [sparkquotas, sparkquotapools], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods, nodes, namespaces], verbs: [list, watch]}
+- {apiGroups: [sparkquota.io], resources: [sparkquotas, sparkquotapools, sparkquotatemplates], verbs: [list, watch]}
+# For the quotas of templates.
+- {apiGroups: [sparkquota.io], resources: [sparkquotas], verbs: [create, patch, delete]}
+- {apiGroups: [sparkquota.io], resources: [sparkquotatemplates/status], verbs: [patch]}
 - {apiGroups: [sparkquota.io], resources: [sparkquotas/status, sparkquotapools/status], verbs: [update]}
 - {apiGroups: [sparkquota.io], resources: [sparkquotahistories, sparkquotaarchives], verbs: [get, list, create, update, delete]}
 - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
@@ -24,7 +27,10 @@ rules:
 {{- if .Values.enforcement.enabled }}
 # Admission policies confine both kinds of patch to our own gate, stamps and label.
 - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
-- {apiGroups: [""], resources: [namespaces], verbs: [list, watch, patch]}
+- {apiGroups: [""], resources: [namespaces], verbs: [patch]}
+# For maxWaitSeconds and maxRunSeconds. Admission policies confine these too.
+- {apiGroups: [""], resources: [pods], verbs: [delete]}
+- {apiGroups: [sparkoperator.k8s.io, spark.apache.org], resources: [sparkapplications], verbs: [patch, delete]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 # A bare spark-submit's executor size is in its driver's ConfigMap.
 - {apiGroups: [""], resources: [configmaps], verbs: [get]}
@@ -81,7 +87,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
-- {apiGroups: [sparkquota.io], resources: [sparkquotas, sparkquotapools, sparkquotahistories, sparkquotaarchives], verbs: [get, list, watch]}
+- {apiGroups: [sparkquota.io], resources: [sparkquotas, sparkquotapools, sparkquotatemplates, sparkquotahistories, sparkquotaarchives], verbs: [get, list, watch]}
 ---
 # Bind it to a gateway, such as Airflow, that submits on behalf of the user it names in sparkquota.io/user.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -91,6 +97,23 @@ metadata:
   labels: {{ include "sparkquota.labels" . }}
 rules:
 - {apiGroups: [sparkquota.io], resources: [sparkquotas], verbs: [delegate]}
+{{- if .Values.enforcement.enabled }}
+---
+# To look, boost, cap, pause and resume. The verb on-call has an admission policy refuse every other edit.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sparkquota-on-call
+  labels: {{ include "sparkquota.labels" . }}
+rules:
+- {apiGroups: [sparkquota.io], resources: [sparkquotas, sparkquotapools], verbs: [get, list, watch, patch, on-call]}
+- {apiGroups: [sparkquota.io], resources: [sparkquotatemplates, sparkquotahistories, sparkquotaarchives], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [pods, nodes, namespaces, events], verbs: [get, list, watch]}
+- {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications, scheduledsparkapplications], verbs: [get, list, watch]}
+- {apiGroups: [spark.apache.org], resources: [sparkapplications], verbs: [get, list, watch]}
+- {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [sparkquota], verbs: [get, list]}
+{{- end }}
 {{- if .Values.rbac.everyoneReadsPools }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

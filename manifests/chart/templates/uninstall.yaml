@@ -25,7 +25,8 @@ metadata:
   annotations: { {{- $hook -}} }
 rules:
 - {apiGroups: [""], resources: [pods, namespaces], verbs: [list, patch]}
-- {apiGroups: [sparkquota.io], resources: [sparkquotas], verbs: [release]}
+- {apiGroups: [sparkquota.io], resources: [sparkquotas], verbs: [list, release]}
+- {apiGroups: [sparkquota.io], resources: [sparkquotas/status], verbs: [patch]}
 {{ include "sparkquota.openShiftRule" . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

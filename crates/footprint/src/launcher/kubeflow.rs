@@ -12,6 +12,8 @@ use crate::spark::{Language, PodExtras, Settings, Side, Submission, Version};
 
 pub const APP_LABEL: &str = "sparkoperator.k8s.io/app-name";
 pub const CONNECT_LABEL: &str = "sparkoperator.k8s.io/connect-name";
+pub const CONNECT_API_VERSION: &str = "sparkoperator.k8s.io/v1alpha1";
+pub const CONNECT_KIND: &str = "SparkConnect";
 /// On each SparkApplication that a schedule creates.
 pub const SCHEDULE_LABEL: &str = "sparkoperator.k8s.io/scheduled-app-name";
 

@@ -237,6 +237,8 @@ pub struct Declared {
     pub namespace: String,
     pub app: AppName,
     pub uid: Uid,
+    /// In milliseconds since 1970.
+    pub created: i64,
     pub labels: Labels,
     pub user: Option<Box<str>>,
     pub min_executors: Option<u32>,
@@ -266,6 +268,7 @@ impl Kind {
             namespace: meta.namespace.clone(),
             app: AppName { launcher: self.launcher, id: meta.name.as_str().into() },
             uid: Uid::parse(&meta.uid).unwrap_or_default(),
+            created: meta.created().unwrap_or(0),
             labels: meta.labels.iter().collect(),
             user: meta.annotation(marks::USER).map(facts::user_name),
             min_executors: min_executors.clone().unwrap_or_default(),

@@ -1,9 +1,9 @@
 //! Bare spark-submit: its command line, and the settings that it leaves in the driver's ConfigMap.
 
 use crate::facts::object_name;
-use crate::pod::{PodSpec, Template, text};
+use crate::pod::{Entry, Pod, PodSpec, Template, text};
 use crate::spark::{Language, Settings, Submission, Version};
-use crate::{BadValue, Labels, marks};
+use crate::{BadValue, ExecutorCount, Footprint, Labels, Resources, marks};
 
 pub const PROPERTIES_KEY: &str = "spark.properties";
 pub const TEMPLATE_KEY: &str = "podspec-configmap-key";
@@ -13,13 +13,46 @@ pub const TEMPLATE_KEY: &str = "podspec-configmap-key";
 pub struct SettingsSource {
     pub properties: Box<str>,
     pub executor_template: Option<Box<str>>,
+    /// What the operator has read from them, as it stamps a waiting driver. A tenant can write the same, so nothing is
+    /// released on its word.
+    pub stamped: Option<Box<str>>,
 }
 
 impl SettingsSource {
-    pub fn of(driver: &PodSpec) -> Option<Self> {
-        let name = |volume| driver.config_map(volume).map(|name| object_name(text(&name)));
-        Some(Self { properties: name("spark-conf-volume-driver")?, executor_template: name("pod-template-volume") })
+    pub fn of(driver: &Pod) -> Option<Self> {
+        let name = |volume| driver.spec.config_map(volume).map(|name| object_name(text(&name)));
+        Some(Self {
+            properties: name("spark-conf-volume-driver")?,
+            executor_template: name("pod-template-volume"),
+            stamped: Entry::find(&driver.metadata.annotations, marks::EXECUTORS).map(object_name),
+        })
     }
+
+    /// Its driver is left empty.
+    pub fn stamped_footprint(&self) -> Option<Footprint> {
+        let words: Vec<_> = self.stamped.as_deref()?.split(' ').collect();
+        let [allocation, min, initial, max, size] = words[..] else { return None };
+        let dynamic = allocation == "dynamic";
+        let count =
+            ExecutorCount { dynamic, min: min.parse().ok()?, initial: initial.parse().ok()?, max: max.parse().ok()? };
+        Some(Footprint { driver: Resources::ZERO, executor: Resources::from_list(size)?, count })
+    }
+}
+
+/// For [`marks::EXECUTORS`], as in `dynamic 1 2 10 cpu=1,memory=1408Mi,pods=1`: the least, the first and the most.
+pub fn stamp_of(footprint: &Footprint) -> String {
+    let ExecutorCount { dynamic, min, initial, max } = footprint.count;
+    format!("{} {min} {initial} {max} {}", if dynamic { "dynamic" } else { "fixed" }, footprint.executor.to_list())
+}
+
+/// An application's name as Spark writes it into the label `spark-app-name`.
+pub fn name_as_label(name: &str) -> String {
+    const LONGEST_LABEL: usize = 63;
+    let lower = name.to_lowercase();
+    let words: Vec<_> = lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let mut label = words.join("-");
+    label.truncate(LONGEST_LABEL);
+    label.trim_end_matches('-').to_owned()
 }
 
 /// Stackable's name for the application, or else the one given to Spark.

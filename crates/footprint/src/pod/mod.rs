@@ -231,8 +231,16 @@ pub struct ContainerStatus {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct ContainerState {
+    #[prost(message, optional, tag = "1")]
+    pub waiting: Option<Waiting>,
     #[prost(message, optional, tag = "3")]
     pub terminated: Option<Terminated>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Waiting {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub reason: Bytes,
 }
 
 #[derive(Clone, PartialEq, Message)]

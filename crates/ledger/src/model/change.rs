@@ -5,9 +5,9 @@ use std::sync::Arc;
 use sparkquota_footprint::launcher::gateway::Gateway;
 use sparkquota_footprint::launcher::submit::SettingsSource;
 use sparkquota_footprint::launcher::{AppName, Declared, Kind};
-use sparkquota_footprint::{Footprint, Owner, PodFacts, Role, Stamp, Uid};
+use sparkquota_footprint::{Footprint, Lent, Owner, PodFacts, Role, Stamp, Uid};
 
-use super::{Millis, PodSet, PoolRules, QuotaKey, QuotaRules, RunKey};
+use super::{Millis, PodSet, PoolRules, QuotaKey, QuotaRules, Reason, RunKey};
 
 #[derive(Clone, Debug)]
 pub enum Change {
@@ -78,6 +78,31 @@ pub enum Effect {
     },
     Notify(Box<Notice>),
     Abandoned(Box<Abandoned>),
+    /// It needs no outcome. The ledger asks again if it must.
+    Mark(Box<(PodRef, Mark)>),
+    Terminate(Box<Termination>),
+}
+
+/// A change to our own marks on a driver.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Mark {
+    /// `None` takes the reservation back.
+    Lent(Option<Lent>),
+    /// It must not land on a pod that has been released.
+    Waiting { reason: Reason, quota: Arc<str>, order: u32, footprint: Option<Footprint> },
+}
+
+/// End an application that has reached a time limit. It is asked again for as long as the driver is there.
+#[derive(Clone, Debug)]
+pub struct Termination {
+    pub driver: PodRef,
+    /// Its SparkApplication, unless that has ended or is suspended. The driver alone would be created again.
+    pub resource: Option<Subject>,
+    /// A suspended run would stop its schedule for good.
+    pub is_scheduled: bool,
+    pub quota: QuotaKey,
+    pub reason: &'static str,
+    pub message: String,
 }
 
 /// Lift the gate.
@@ -138,13 +163,21 @@ pub struct Notice {
     pub warning: bool,
     pub message: String,
     /// The same for a notice that a new leader would repeat.
-    pub occasion: (Uid, &'static str),
+    pub occasion: u32,
+    /// The id by which commands find its application.
+    pub app: Box<str>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Subject {
-    /// `None` for a pod.
-    pub kind: Option<&'static Kind>,
+    pub kind: SubjectKind,
     pub name: Box<str>,
     pub uid: Uid,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum SubjectKind {
+    Pod,
+    Declared(&'static Kind),
+    SparkConnect,
 }

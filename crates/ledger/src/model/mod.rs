@@ -9,27 +9,30 @@ mod rules;
 mod run_times;
 mod sighting;
 mod totals;
+mod windows;
 
 pub use change::{
-    Abandoned, Answer, Change, Effect, Eviction, Lookup, Notice, Outcome, PodRef, Question, Release, RunRef, Subject,
+    Abandoned, Answer, Change, Effect, Eviction, Lookup, Mark, Notice, Outcome, PodRef, Question, Release, RunRef,
+    Subject, SubjectKind, Termination,
 };
 pub(crate) use ids::{Age, AppId, LevelId, PodKey, QuotaId, RequestId};
 pub use ids::{PodSet, QuotaKey, RunKey};
-pub use queue_state::{Claim, Ground, Lending, MAX_CLAIMS, PassedOver, QueueState, Starvation};
+pub use queue_state::{Claim, Ground, Idle, Lending, MAX_CLAIMS, MAX_IDLE, PassedOver, QueueState, Starvation};
 pub use reason::{Lack, Reason};
-pub(crate) use request::{Hold, Kind, Precedence, Request};
+pub(crate) use request::{BOOSTED, Hold, IDLE, Kind, Precedence, Request};
 pub(crate) use rules::UserTerms;
 pub use rules::{
-    Budget, Calendar, Ordering, PerUser, Period, Policy, PoolRules, Preemption, PreemptionRules, QuotaRules, Sharing,
-    UserOverride, WEIGHT_ONE,
+    Budget, Calendar, Cap, Control, Ordering, PerUser, Period, Policy, PoolRules, Preemption, PreemptionRules,
+    QuotaRules, Sharing, UserOverride, WEIGHT_ONE,
 };
 pub(crate) use run_times::JobKind;
 pub use run_times::RunTimes;
 pub use sighting::{
     AppHandle, AppSighting, CpuSample, CpuUse, DeclaredSighting, DriverState, JobSize, RunEvent, RunSighting, Sighting,
 };
-pub use totals::Totals;
 pub(crate) use totals::{Load, Share};
+pub use totals::{Totals, Unseen};
+pub use windows::{Pause, Window};
 
 /// Milliseconds since 1970.
 pub type Millis = i64;

@@ -6,6 +6,8 @@ use super::{Millis, Preemption, RunTimes};
 
 /// Of each [`Ground`], and of [`Lending`], in one quota. It bounds the status, and the work of each decision.
 pub const MAX_CLAIMS: usize = 16;
+/// In one quota. Beyond that, an idle application is left alone until it gets a place.
+pub const MAX_IDLE: usize = 100;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct QueueState {
@@ -15,6 +17,15 @@ pub struct QueueState {
     pub claims: Vec<Claim>,
     pub lending: Vec<Lending>,
     pub run_times: RunTimes,
+    /// Sorted by id. It is kept only where the quota reclaims idle executors.
+    pub idle: Vec<Idle>,
+}
+
+/// An application none of whose executors has used any cpu to speak of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Idle {
+    pub id: Box<str>,
+    pub since: Millis,
 }
 
 impl QueueState {

@@ -24,11 +24,15 @@ pub enum Reason {
     Sizing,
     OtherGate,
     ReleaseRefused,
+    Paused,
+    Capped,
+    /// It is too large now, and fits at another time.
+    WindowClosed,
 }
 
 impl Reason {
     /// These names are stored in statuses.
-    const NAMES: [(Self, &'static str); 17] = [
+    const NAMES: [(Self, &'static str); 20] = [
         (Self::QuotaFull, "QuotaFull"),
         (Self::PoolFull, "PoolFull"),
         (Self::Claimed, "Claimed"),
@@ -46,6 +50,9 @@ impl Reason {
         (Self::Sizing, "Sizing"),
         (Self::OtherGate, "OtherGate"),
         (Self::ReleaseRefused, "ReleaseRefused"),
+        (Self::Paused, "Paused"),
+        (Self::Capped, "Capped"),
+        (Self::WindowClosed, "WindowClosed"),
     ];
 
     pub fn name(self) -> &'static str {

@@ -4,6 +4,10 @@ use sparkquota_footprint::Resources;
 
 use super::{Age, Lack, Millis, PodKey};
 
+/// The priorities of a boosted application, and of an idle one's further executors. Kubernetes allows no pod the first.
+pub(crate) const BOOSTED: i32 = i32::MAX;
+pub(crate) const IDLE: i32 = i32::MIN;
+
 /// Who is served first when room frees in a tree. `order::Walk` goes through these from the top.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Precedence {
@@ -15,6 +19,8 @@ pub(crate) enum Precedence {
     WithinGuarantee,
     /// An executor that a started application cannot finish without. Oldest first, so that one always completes.
     Minimum,
+    /// An administrator has put its application first.
+    Boosted,
     /// It has a claim, and would lose the room kept so far if shares decided again.
     Claimant,
     /// The lowest share for its weight, at each level of the tree.
@@ -22,8 +28,15 @@ pub(crate) enum Precedence {
 }
 
 impl Precedence {
-    pub const IN_ORDER: [Self; 6] =
-        [Self::Reserved, Self::Preempting, Self::WithinGuarantee, Self::Minimum, Self::Claimant, Self::ByShare];
+    pub const IN_ORDER: [Self; 7] = [
+        Self::Reserved,
+        Self::Preempting,
+        Self::WithinGuarantee,
+        Self::Minimum,
+        Self::Boosted,
+        Self::Claimant,
+        Self::ByShare,
+    ];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,7 +44,7 @@ pub(crate) enum Kind {
     /// An executor that its application's reservation covers.
     Reserved,
     /// An executor that it does not cover, though the application needs it: one of its minimum that proved larger than
-    /// declared, or the first of a resource profile.
+    /// declared or whose room was lent, or the first of a resource profile.
     Minimum,
     /// A driver, or the first executor in client mode.
     Start,
@@ -51,6 +64,9 @@ pub(crate) enum Hold {
     TooLarge(Box<Lack>),
     /// Its pod names more resources than are tracked, so it cannot be checked against every limit.
     TooManyResources,
+    /// Its quota is, or a pool above that.
+    Paused,
+    Capped,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,7 +74,7 @@ pub(crate) struct Request {
     pub kind: Kind,
     pub pod: PodKey,
     pub pod_age: Age,
-    /// These two are its driver's.
+    /// These two are its driver's, but see [`BOOSTED`].
     pub priority: i32,
     pub app_age: Age,
     pub hold: Option<Hold>,

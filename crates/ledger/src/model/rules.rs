@@ -1,11 +1,12 @@
 //! What administrators ask for, in the ledger's own units.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::tz::TimeZone;
-use sparkquota_footprint::{Limits, Selector};
+use sparkquota_footprint::{Limits, Selector, Uid};
 
-use super::Millis;
+use super::{Millis, Pause, Window};
 
 /// Weights are kept in millionths.
 pub const WEIGHT_ONE: u64 = 1_000_000;
@@ -22,6 +23,8 @@ pub struct Sharing {
     pub is_capacity_unknown: bool,
     /// Its `hard` names every device that its nodes have. Any other is one that a node may yet bring.
     pub is_from_nodes: bool,
+    pub windows: Vec<Window>,
+    pub pause: Option<Arc<Pause>>,
 }
 
 impl Default for Sharing {
@@ -34,6 +37,8 @@ impl Default for Sharing {
             max_running_apps: None,
             is_capacity_unknown: false,
             is_from_nodes: false,
+            windows: Vec::new(),
+            pause: None,
         }
     }
 }
@@ -54,6 +59,40 @@ pub struct QuotaRules {
     /// Between its own users and applications.
     pub preemption: PreemptionRules,
     pub budget: Budget,
+    /// For how long a reservation may go unused before it is lent.
+    pub start_timeout: Millis,
+    pub reclaim_idle_after: Option<Millis>,
+    pub max_wait: Option<Millis>,
+    pub max_run: Option<Millis>,
+    /// These two are by the id of an application.
+    pub boosts: BTreeMap<String, Control>,
+    pub caps: BTreeMap<String, Cap>,
+    /// It gives way to any other quota without a selector.
+    pub is_from_template: bool,
+}
+
+/// Who put one application first or capped it, and why.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Control {
+    /// Of its SparkApplication, so that a later one of the same name is left alone.
+    pub uid: Option<Uid>,
+    pub by: String,
+    pub reason: String,
+    pub at: Millis,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Cap {
+    pub executors: u32,
+    pub control: Control,
+}
+
+/// As in `by ana: month end`.
+impl std::fmt::Display for Control {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "by {}", self.by)?;
+        if self.reason.is_empty() { Ok(()) } else { write!(out, ": {}", self.reason.trim_end_matches('.')) }
+    }
 }
 
 impl Default for QuotaRules {
@@ -72,6 +111,13 @@ impl Default for QuotaRules {
             per_user: PerUser::default(),
             preemption: PreemptionRules::default(),
             budget: Budget::default(),
+            start_timeout: 300_000,
+            reclaim_idle_after: None,
+            max_wait: None,
+            max_run: None,
+            boosts: BTreeMap::new(),
+            caps: BTreeMap::new(),
+            is_from_template: false,
         }
     }
 }

@@ -16,6 +16,17 @@ pub struct Totals {
     pub drivers: Resources,
     pub running_apps: i64,
     pub waiting_apps: i64,
+    /// Those of live applications.
+    pub held_executors: i64,
+}
+
+/// What a pool has from members that are out of sight, as other teams are for a tenant.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Unseen {
+    pub committed: Resources,
+    pub waiting: Resources,
+    pub running_apps: i64,
+    pub waiting_apps: i64,
 }
 
 impl Totals {
@@ -39,6 +50,7 @@ impl Totals {
         merge(&mut self.drivers, &other.drivers);
         self.running_apps += sign * other.running_apps;
         self.waiting_apps += sign * other.waiting_apps;
+        self.held_executors += sign * other.held_executors;
     }
 }
 

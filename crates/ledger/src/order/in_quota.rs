@@ -6,7 +6,7 @@ use sparkquota_footprint::Resources;
 
 use super::UserLimits;
 use crate::fit::{Candidate, Fit, Kept, Patience, keeps_room_until};
-use crate::model::{Ground, HashMap, Kind, Ordering, RequestId, Share};
+use crate::model::{BOOSTED, Ground, HashMap, IDLE, Kind, Ordering, RequestId, Share};
 use crate::usage::{Line, Position, Rank};
 
 /// Under `Fair`, half of a quota is for starting jobs: while its floors, with `more`, take less, no application grows
@@ -40,11 +40,22 @@ pub(crate) fn in_order<'a>(fit: &Fit<'a>, with_starts: bool) -> Box<dyn Iterator
     };
     // Those past their limit must not take the room of one that is not, however short its wait.
     let limits = std::rc::Rc::new(limits);
-    let is_within = move |id: RequestId| limits.excess(Candidate::of(usage, id)).is_none();
+    let is_within = move |id: RequestId| match usage.request(id).priority {
+        BOOSTED => true,
+        IDLE => false,
+        _ => limits.excess(Candidate::of(usage, id)).is_none(),
+    };
     let is_past = is_within.clone();
     let within = ordered().filter(move |(_, id)| is_within(*id)).map(|(priority, id)| (priority, id, Patience::None));
     let past = ordered().filter(move |(_, id)| !is_past(*id)).map(|(priority, id)| (priority, id, Patience::Usual));
     Box::new(minimum.chain(with_claims(claims, within.chain(past))))
+}
+
+/// The starts and the growth of its boosted applications, in order.
+pub(super) fn boosted<'a>(fit: &Fit<'a>) -> impl Iterator<Item = RequestId> + use<'a> {
+    let line = fit.quota().line().filter(|line| line.has_boosted());
+    let requests = line.into_iter().flat_map(|line| by_ordering(line, true, false));
+    requests.take_while(|(priority, _)| *priority == BOOSTED).map(|(_, id)| id)
 }
 
 /// Merges the starts and the growth. Gives each request with its priority.

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use sparkquota_footprint::Resource;
 
-use super::in_quota::{claimants, entitled, in_order};
+use super::in_quota::{boosted, claimants, entitled, in_order};
 use super::loans::Loans;
 use crate::fit::{Candidate, Fit, Kept, Obstacle, Patience, Scope, keeps_room_until};
 use crate::model::{Ground, Hold, Kind, Lack, LevelId, MAX_CLAIMS, Millis, Precedence, RequestId, earliest};
@@ -102,6 +102,7 @@ impl<'a, 'f> Walk<'a, 'f> {
                 Precedence::Preempting => self.quotas(root, precedence, Self::preempting)?,
                 Precedence::WithinGuarantee => self.quotas(root, precedence, Self::within_guarantee)?,
                 Precedence::Minimum => self.quotas(root, precedence, Self::minimum)?,
+                Precedence::Boosted => self.quotas(root, precedence, Self::boosted)?,
                 Precedence::Claimant => self.quotas(root, precedence, Self::with_a_claim)?,
                 Precedence::ByShare => self.by_share(root)?,
             }
@@ -153,6 +154,13 @@ impl<'a, 'f> Walk<'a, 'f> {
 
     fn minimum(&mut self, fit: &Fit<'a>) -> Flow {
         for id in fit.quota().line().into_iter().flat_map(|line| line.minimum()) {
+            self.consider(fit, id, Patience::None)?;
+        }
+        Flow::Continue(())
+    }
+
+    fn boosted(&mut self, fit: &Fit<'a>) -> Flow {
+        for id in boosted(fit) {
             self.consider(fit, id, Patience::None)?;
         }
         Flow::Continue(())

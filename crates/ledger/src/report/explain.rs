@@ -1,14 +1,15 @@
 //! Why an application waits, or would.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use sparkquota_footprint::Resources;
 use sparkquota_footprint::launcher::{AppName, Declared};
 
 use super::Forecast;
-use super::message::{Cause, Wait, describe};
+use super::message::{Cause, Wait, describe, first_time_for};
 use crate::fit::{Candidate, Fit, Kept, Obstacle, Scope};
-use crate::model::{AppId, Hold, Kind, Lack, Ordering, QuotaId, QuotaKey, Reason, RequestId};
+use crate::model::{AppId, Hold, Kind, Lack, Millis, Ordering, QuotaId, QuotaKey, Reason, RequestId};
 use crate::order::{self, UserLimits};
 use crate::usage::{Account, Usage};
 
@@ -28,8 +29,16 @@ pub(crate) fn wait_of(fit: &Fit, id: RequestId, place: usize, forecast: &Forecas
     let cause = cause_of(fit, id, &Kept::default())?;
     let title = usage.workloads()[id.app].title(usage.workloads().pods());
     let waits_for_others = !matches!(cause.reason, Reason::BudgetSpent | Reason::UnknownCapacity | Reason::Sizing);
-    let expected_start = forecast.start_of(id).filter(|_| waits_for_others);
+    // The forecast takes today's limits to last.
+    let next_turn = usage.tree().next_turn(fit.quota().level(), usage.now()).unwrap_or(Millis::MAX);
+    let expected_start = forecast.start_of(id).filter(|start| waits_for_others && start.latest < next_turn);
     Some(Wait { expected_start, ..describe(fit, title, Candidate::of(usage, id), cause, place) })
+}
+
+/// What stops a request, with the room that is kept for those ahead.
+pub(crate) fn obstacle_of<'a>(fit: &Fit<'a>, id: RequestId) -> Option<Obstacle<'a>> {
+    let alone = fit.check(Candidate::of(fit.usage(), id), &Kept::default()).err();
+    alone.or_else(|| order::obstacle_among_claims(fit, id, Kept::default()))
 }
 
 fn cause_of<'a>(fit: &Fit<'a>, id: RequestId, coming: &Kept<'a>) -> Option<Cause> {
@@ -53,6 +62,13 @@ pub(super) fn plain_cause(fit: &Fit, candidate: Candidate, obstacle: Obstacle) -
         Obstacle::Held(Hold::Unread | Hold::Sizing) => cause(Reason::Sizing),
         Obstacle::Held(Hold::OtherGate) => cause(Reason::OtherGate),
         Obstacle::Held(Hold::ReleaseRefused) => cause(Reason::ReleaseRefused),
+        Obstacle::Held(Hold::Paused) => {
+            Cause { level: fit.level().paused_by().unwrap_or(own), ..cause(Reason::Paused) }
+        }
+        Obstacle::Held(Hold::Capped) => cause(Reason::Capped),
+        Obstacle::Held(Hold::TooLarge(lack)) if first_time_for(fit, candidate).is_some() => {
+            lacking(Reason::WindowClosed, own, Lack::clone(lack))
+        }
         Obstacle::Held(Hold::TooLarge(lack)) => {
             let reason = if candidate.is_start() { Reason::NeverFits } else { Reason::ExecutorTooLarge };
             lacking(reason, own, Lack::clone(lack))
@@ -117,7 +133,7 @@ pub(crate) fn explain(usage: &mut Usage, namespace: &str, name: &AppName) -> Opt
     let id = usage.workloads().find(namespace, name)?;
     let app = &usage.workloads()[id];
     if let Some(declared) = app.declared().filter(|it| app.runs().is_empty() && it.stage.is_live()).cloned() {
-        return foresee(usage, &declared).filter(|outlook| outlook.enforced)?.wait;
+        return foresee(usage, &declared, &[]).filter(|outlook| outlook.enforced)?.wait;
     }
     why_held(usage, id)
 }
@@ -129,8 +145,46 @@ pub(crate) fn why_held(usage: &Usage, id: AppId) -> Option<Wait> {
     wait_of(&fit, line[at], at + 1, &Forecast::of(&fit, &line[..=at]))
 }
 
-/// `None` if no quota matches the application, or it cannot be sized.
-pub(crate) fn foresee(usage: &mut Usage, declared: &Declared) -> Option<Outlook> {
+/// One application's place in a line.
+#[derive(Clone, Debug)]
+pub struct InLine {
+    pub name: AppName,
+    pub title: String,
+    pub user: Option<Arc<str>>,
+    pub place: usize,
+    pub since: Millis,
+    pub started: bool,
+    pub is_boosted: bool,
+    /// What its next release takes.
+    pub need: Resources,
+    /// `None` if nothing is in its way.
+    pub wait: Option<Wait>,
+}
+
+pub(crate) fn line_of(usage: &Usage, quota: QuotaId) -> Vec<InLine> {
+    let fit = Fit::new(usage, quota);
+    let line = order::places(&fit);
+    let forecast = Forecast::of(&fit, &line);
+    let entry = |(id, place): (&RequestId, usize)| {
+        let (app, request) = (&usage.workloads()[id.app], usage.request(*id));
+        InLine {
+            name: app.name().clone(),
+            title: app.title(usage.workloads().pods()).to_owned(),
+            user: usage.entry(id.app).known_user().cloned(),
+            place,
+            since: request.since(),
+            started: request.kind != Kind::Start,
+            is_boosted: usage.boost_of(id.app).is_some(),
+            need: request.cost.clone(),
+            wait: wait_of(&fit, *id, place, &forecast),
+        }
+    };
+    line.iter().zip(1..).map(entry).collect()
+}
+
+/// `None` if no quota matches the application, or it cannot be sized. `accepted` are those that were let in lately, and
+/// that the watch may not have shown yet.
+pub(crate) fn foresee(usage: &mut Usage, declared: &Declared, accepted: &[Declared]) -> Option<Outlook> {
     let id = usage.quotas().matching(&declared.namespace, [Some(&declared.labels), None], None)?;
     let footprint = declared.footprint.as_ref().ok()?;
     let quota = &usage.quotas()[id];
@@ -138,16 +192,21 @@ pub(crate) fn foresee(usage: &mut Usage, declared: &Declared) -> Option<Outlook>
     let wait = if enforced {
         usage.with_imagined(id, (declared, footprint), |usage, request| {
             let fit = Fit::new(usage, id);
-            let coming = if rejects { let_in_before(usage, id, declared) } else { Vec::new() };
+            let coming = if rejects { let_in_before(usage, id, declared, accepted) } else { Vec::new() };
             let mut kept = Kept::default();
-            for (app, account) in &coming {
+            for (other, account) in &coming {
                 for request in account.requests.iter().filter(|request| request.is_in_line()) {
-                    let (user, has) = (&usage.entry(*app).user, const { &Resources::ZERO });
-                    fit.keep(Candidate { request, app: *app, user, has }, None, &mut kept);
+                    let (user, has) = (usage.user_for(id, other), const { &Resources::ZERO });
+                    fit.keep(Candidate { request, app: AppId::default(), user, has }, None, &mut kept);
                 }
             }
             let cause = cause_of(&fit, request, &kept)?;
-            Some(describe(&fit, &declared.app.id, Candidate::of(usage, request), cause, 0))
+            let mut wait = describe(&fit, &declared.app.id, Candidate::of(usage, request), cause, 0);
+            if let Some((first, _)) = coming.first().filter(|_| !wait.reason.needs_attention()) {
+                let more = if coming.len() > 1 { format!(" and {} more", coming.len() - 1) } else { String::new() };
+                wait.message += &format!(" That counts {}{more}, let in and yet to get a driver.", first.app.id);
+            }
+            Some(wait)
         })
     } else {
         // Under `Observe` its whole declared size counts.
@@ -164,18 +223,27 @@ pub(crate) fn foresee(usage: &mut Usage, declared: &Declared) -> Option<Outlook>
     Some(Outlook { quota: key, enforced, rejects_when_full: enforced && rejects, wait })
 }
 
-/// The applications that were let in and have no driver yet. They will take their room first.
-fn let_in_before(usage: &Usage, quota: QuotaId, new: &Declared) -> Vec<(AppId, Account)> {
+/// The applications that were let in and have no driver yet, oldest first. They will take their room first, unless they
+/// have taken longer than the start timeout.
+fn let_in_before<'a>(
+    usage: &'a Usage,
+    quota: QuotaId,
+    new: &Declared,
+    accepted: &'a [Declared],
+) -> Vec<(&'a Declared, Account)> {
+    let (workloads, rules) = (usage.workloads(), usage.quotas()[quota].rules());
     let mut coming = Vec::new();
-    for id in usage.quotas()[quota].apps() {
-        let app = &usage.workloads()[id];
-        if app.runs().is_empty()
-            && !app.is_schedule()
-            && let Some(declared) = app.declared().filter(|it| it.stage.is_live() && it.app != new.app)
-            && let Some(footprint) = app.declared_footprint()
-        {
-            coming.push((id, usage.imagine(quota, declared, footprint)));
+    for app in usage.quotas()[quota].apps().map(|id| &workloads[id]) {
+        if app.runs().is_empty() && !app.is_schedule() {
+            coming.extend(app.declared().filter(|it| usage.now() - it.created < rules.start_timeout));
         }
     }
-    coming
+    for other in accepted.iter().filter(|other| other.namespace == new.namespace) {
+        let shown = workloads.find(&other.namespace, &other.app).and_then(|id| workloads[id].declared());
+        let chosen = usage.quotas().matching(&other.namespace, [Some(&other.labels), None], None);
+        coming.extend((shown.is_none() && chosen == Some(quota)).then_some(other));
+    }
+    coming.retain(|other| other.stage.is_live() && other.app != new.app);
+    coming.sort_by_key(|other| (other.created, &other.app));
+    coming.into_iter().filter_map(|it| Some((it, usage.imagine(quota, it, it.footprint.as_ref().ok()?)))).collect()
 }

@@ -8,7 +8,8 @@ use sparkquota_footprint::quantity::abbreviate;
 
 use super::ExpectedStart;
 use crate::fit::{Candidate, Fit};
-use crate::model::{Lack, LevelId, Millis, Reason};
+use crate::model::{Kind, Lack, LevelId, Millis, Pause, Reason};
+use crate::usage::own_limits;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wait {
@@ -40,7 +41,9 @@ impl Wait {
     }
 
     fn is_in_line(&self) -> bool {
-        self.place > 0 && !self.reason.needs_attention() && self.reason != Reason::OtherGate
+        let is_set_aside =
+            matches!(self.reason, Reason::OtherGate | Reason::Paused | Reason::Capped | Reason::WindowClosed);
+        self.place > 0 && !self.reason.needs_attention() && !is_set_aside
     }
 }
 
@@ -73,7 +76,7 @@ pub(super) struct Cause {
 pub(super) fn describe(fit: &Fit, app: &str, candidate: Candidate, cause: Cause, place: usize) -> Wait {
     let level = fit.usage().tree()[cause.level].member().to_string();
     let message = match &cause.lack {
-        Some(lack) => format!("{}{}", need(candidate, &cause, lack), shortage(candidate, &cause, lack, &level)),
+        Some(lack) => format!("{}{}", need(candidate, &cause, lack), shortage(fit, candidate, &cause, lack, &level)),
         None => without_amounts(fit, candidate, &cause, &level),
     };
     let (started, since) = (!candidate.is_start(), candidate.request.since());
@@ -86,7 +89,7 @@ pub(super) fn describe_resize(fit: &Fit, candidate: Candidate, cause: &Cause) ->
     let level = fit.usage().tree()[cause.level].member().to_string();
     let Some(lack) = &cause.lack else { return without_amounts(fit, candidate, cause, &level) };
     let more = abbreviate(&lack.resource, lack.need);
-    format!("the resize needs {more} more {}{}", lack.resource, shortage(candidate, cause, lack, &level))
+    format!("the resize needs {more} more {}{}", lack.resource, shortage(fit, candidate, cause, lack, &level))
 }
 
 fn need(candidate: Candidate, cause: &Cause, lack: &Lack) -> String {
@@ -108,13 +111,63 @@ fn need(candidate: Candidate, cause: &Cause, lack: &Lack) -> String {
     format!("{need} (driver {} + {executors} executor{plural} × {each})", abbreviate(resource, driver))
 }
 
-fn shortage(candidate: Candidate, cause: &Cause, lack: &Lack, level: &str) -> String {
+/// The first time at which a request that is too large now would fit. `None` if that is never.
+pub(super) fn first_time_for(fit: &Fit, candidate: Candidate) -> Option<Millis> {
+    let usage = fit.usage();
+    let mut need = candidate.request.cost.clone();
+    if !candidate.is_start() {
+        need += &usage.entry(candidate.app).account.totals.drivers;
+    }
+    if !own_limits(fit.quota().rules(), candidate.user).fits(&need) {
+        return None;
+    }
+    usage.tree().first_time_for(fit.quota().level(), &need, candidate.request.kind != Kind::Growth, usage.now())
+}
+
+fn time(time: Millis) -> String {
+    format!("{:.0}", jiff::Timestamp::from_millisecond(time).unwrap_or(jiff::Timestamp::MAX))
+}
+
+/// As in `pool batch is paused until 2027-01-09T14:00:00Z: Maintenance.`
+pub fn describe_pause(level: &str, pause: &Pause) -> String {
+    let until = pause.until.map(|until| format!(" until {}", time(until))).unwrap_or_default();
+    match pause.message.trim().trim_end_matches('.') {
+        "" => format!("{level} is paused{until}."),
+        message => format!("{level} is paused{until}: {message}."),
+    }
+}
+
+/// Why one application can have no more than `lack.limit`.
+fn most_for_one(fit: &Fit, candidate: Candidate, lack: &Lack, level: &str) -> String {
+    let limit = abbreviate(&lack.resource, lack.limit);
+    let stated = own_limits(fit.quota().rules(), candidate.user).tightest(fit.level().ceiling());
+    if stated.get(&lack.resource).is_some_and(|stated| stated <= lack.limit) {
+        return format!("{level} allows one application at most {limit}");
+    }
+    match lack.limit {
+        0 => format!("all of that in the pool of {level} is guaranteed to others"),
+        _ => format!("what its pool guarantees to others leaves {level} at most {limit}"),
+    }
+}
+
+fn shortage(fit: &Fit, candidate: Candidate, cause: &Cause, lack: &Lack, level: &str) -> String {
     let (free, limit) = (abbreviate(&lack.resource, lack.free), abbreviate(&lack.resource, lack.limit));
     let (user, count) = (candidate.user, cause.count);
     match cause.reason {
-        Reason::NeverFits => format!("; {level} allows one application at most {limit}, so it can never start."),
+        Reason::NeverFits if lack.free < lack.limit => {
+            let most = most_for_one(fit, candidate, lack, level);
+            format!("; {most}, and its server leaves {free} of that, so it can never start.")
+        }
+        Reason::NeverFits => format!("; {}, so it can never start.", most_for_one(fit, candidate, lack, level)),
         Reason::ExecutorTooLarge if candidate.request.hold.is_some() => {
-            format!("; {level} allows one application at most {limit}, and its driver leaves {free} of that.")
+            format!("; {}, and its driver leaves {free} of that.", most_for_one(fit, candidate, lack, level))
+        }
+        Reason::WindowClosed => {
+            let when = match first_time_for(fit, candidate).filter(|first| *first > fit.usage().now()) {
+                Some(first) => format!("It fits from {}", time(first)),
+                None => "It may fit when a window changes those guarantees".to_owned(),
+            };
+            format!("; for now {}. {when}.", most_for_one(fit, candidate, lack, level))
         }
         Reason::ExecutorTooLarge => format!("; beside the running drivers {level} has only {free} of {limit}."),
         Reason::Claimed => format!("; {level} has {free} of {limit} free beyond what is kept for those ahead."),
@@ -140,9 +193,14 @@ fn without_amounts(fit: &Fit, candidate: Candidate, cause: &Cause, level: &str) 
         }
         Reason::Claimed => format!("the last place under maxRunningApps in {level} is kept for one that is ahead."),
         Reason::BudgetSpent => {
-            let end = fit.quota().meter().period.end;
-            let next = jiff::Timestamp::from_millisecond(end).unwrap_or(jiff::Timestamp::MAX);
-            format!("{level} has spent its budget; the next period begins at {next}.")
+            format!("{level} has spent its budget; the next period begins at {}.", time(fit.quota().meter().period.end))
+        }
+        Reason::Paused => {
+            describe_pause(level, &fit.usage().tree()[cause.level].own().pause.clone().unwrap_or_default())
+        }
+        Reason::Capped => {
+            let cap = fit.usage().cap_of(candidate.app).cloned().unwrap_or_default();
+            format!("it was capped at {} executor(s) {}.", cap.executors, cap.control)
         }
         Reason::UnknownCapacity => {
             format!(

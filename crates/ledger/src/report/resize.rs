@@ -5,7 +5,7 @@ use sparkquota_footprint::{Resources, Uid};
 use super::explain::plain_cause;
 use super::message::describe_resize;
 use crate::fit::{Candidate, Fit, Kept};
-use crate::model::{AppId, Kind, PodKey, Request};
+use crate::model::{AppId, Hold, Kind, PodKey, Request};
 use crate::usage::Usage;
 
 #[derive(Clone, Debug)]
@@ -26,7 +26,7 @@ fn as_request<'a>(usage: &'a Usage, resize: &Resize) -> Option<(Fit<'a>, AppId, 
         pod_age: pod.age,
         priority: pod.shape().priority,
         app_age: pod.age,
-        hold: None,
+        hold: usage.tree()[usage.quotas()[quota].level()].paused_by().map(|_| Hold::Paused),
         cost: resize.size.beyond(&pod.shape().size),
         floor_rise: Resources::ZERO,
         driver: Resources::ZERO,

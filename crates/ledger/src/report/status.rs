@@ -6,13 +6,15 @@ use std::sync::{Arc, LazyLock};
 use sparkquota_footprint::launcher::AppName;
 use sparkquota_footprint::pod::MAX_RESOURCES;
 use sparkquota_footprint::spark::defaults::MOST_HELD_PODS;
-use sparkquota_footprint::{Amount, BadValue, Limits, Resources};
+use sparkquota_footprint::{Amount, BadValue, Limits, Resources, Uid};
 
-use super::{Forecast, Wait, wait_of};
+use super::{Forecast, Stuck, Wait, stuck, wait_of};
 use crate::fit::Fit;
-use crate::model::{AppId, LevelId, Millis, Preemption, QueueState, QuotaId, QuotaKey, Starvation, Totals};
+use crate::model::{
+    AppId, Cap, Control, LevelId, Millis, Pause, Preemption, QueueState, QuotaId, QuotaKey, Starvation, Totals,
+};
 use crate::order;
-use crate::usage::{App, GroupKind, Member, Meter, Problem, Usage};
+use crate::usage::{App, GroupKind, Measure, Member, Meter, Problem, Usage};
 
 /// How many applications a report lists by name.
 const LISTED: usize = 10;
@@ -23,7 +25,15 @@ pub struct LevelReport {
     /// The pool that it really is in.
     pub parent: Option<String>,
     pub problem: Option<Problem>,
+    /// As it is in force now, like `weight`.
     pub hard: Limits,
+    pub weight: u64,
+    /// What it may have without being over its limit. That is more than `hard` for what a window let in.
+    pub tolerated: Limits,
+    /// The place in its spec of the window that is open.
+    pub open_window: Option<usize>,
+    /// Its own, or that of a pool above, with whose it is.
+    pub pause: Option<(String, Arc<Pause>)>,
     pub is_capacity_unknown: bool,
     pub totals: Totals,
     /// Under every ceiling on its path.
@@ -42,6 +52,8 @@ pub struct QuotaReport {
     pub headroom: Option<Amount>,
     pub top_apps: Vec<AppReport>,
     pub waiting_apps: Vec<Wait>,
+    /// How many are stuck, and those that have been for longest.
+    pub stuck: (usize, Vec<(String, Stuck)>),
     /// How many cannot be sized, and the first few with the reason.
     pub unsizable: (usize, Vec<(String, BadValue)>),
     /// How many running pods never queued, and one of them.
@@ -71,6 +83,29 @@ pub struct AppReport {
     /// It has held pods and no enforcing quota, which lasts only while no operator runs.
     pub stranded: bool,
     pub unsizable: Option<BadValue>,
+    /// Of its SparkApplication.
+    pub uid: Option<Uid>,
+    /// When its SparkApplication was created, or else its first pod.
+    pub created: Millis,
+    pub stuck: Option<Stuck>,
+    pub idle_since: Option<Millis>,
+    pub boost: Option<Control>,
+    pub cap: Option<Cap>,
+}
+
+/// A window that closes leaves what it let in. So the applications from before the last turn may keep what they have.
+fn tolerated(usage: &Usage, id: LevelId) -> Limits {
+    let level = &usage.tree()[id];
+    let hard = &level.own().hard;
+    if hard.fits(&level.totals().committed()) {
+        return hard.clone();
+    }
+    let Some(turned) = level.stated().last_turn(usage.now()) else { return hard.clone() };
+    let (timeline, widest) = (usage.timeline(id, Measure::Committed), level.stated().widest_hard());
+    hard.map(|resource, hard| {
+        let let_in = timeline.at(turned).get(resource);
+        hard.max(widest.get(resource).map_or(let_in, |widest| let_in.min(widest)))
+    })
 }
 
 pub(crate) fn level_report(usage: &Usage, id: LevelId) -> LevelReport {
@@ -82,6 +117,10 @@ pub(crate) fn level_report(usage: &Usage, id: LevelId) -> LevelReport {
     LevelReport {
         problem: level.problem().cloned(),
         hard: level.own().hard.clone(),
+        weight: level.own().weight,
+        tolerated: tolerated(usage, id),
+        open_window: level.stated().open_window(usage.now()),
+        pause: level.paused_by().and_then(|by| Some((tree[by].member().to_string(), tree[by].own().pause.clone()?))),
         is_capacity_unknown: level.is_capacity_unknown(),
         totals: level.totals().clone(),
         available: tree.available(id),
@@ -102,10 +141,16 @@ pub(crate) fn app_report(usage: &Usage, id: AppId) -> AppReport {
         title: app.title(usage.workloads().pods()).to_owned(),
         quota: usage.quota_of(id).map(|quota| usage.quotas()[quota].key().clone()),
         user: entry.known_user().cloned(),
-        executors: app.runs().iter().map(|run| run.count(GroupKind::Running)).sum(),
+        executors: app.running_executors(),
         totals: entry.account.totals.clone(),
         stranded: entry.account.is_stranded,
         unsizable: unsizable(usage, app).cloned(),
+        uid: app.declared().map(|declared| declared.uid),
+        created: app.declared().map(|it| it.created).or(entry.lead.map(|(_, age)| age.created_at())).unwrap_or(0),
+        stuck: stuck(usage, id),
+        idle_since: usage.quota_of(id).and_then(|quota| usage.idle_since(quota, app)),
+        boost: usage.boost_of(id).cloned(),
+        cap: usage.cap_of(id).cloned(),
     }
 }
 
@@ -191,6 +236,15 @@ fn largest(usage: &Usage, apps: &[AppId]) -> Vec<AppReport> {
     ranked.into_iter().map(|(.., id)| app_report(usage, id)).collect()
 }
 
+fn longest_stuck(usage: &Usage, apps: &[AppId]) -> (usize, Vec<(String, Stuck)>) {
+    let mut all = Vec::new();
+    for &app in apps {
+        all.extend(stuck(usage, app).map(|stuck| (usage.workloads()[app].title(usage.workloads().pods()), stuck)));
+    }
+    all.sort_by_key(|(title, stuck)| (stuck.since, *title));
+    (all.len(), all.into_iter().take(LISTED).map(|(title, stuck)| (title.to_owned(), stuck)).collect())
+}
+
 pub(crate) fn quota_report(usage: &Usage, id: QuotaId, gated_since: Option<Millis>) -> QuotaReport {
     let fit = Fit::new(usage, id);
     let (quota, level) = (fit.quota(), level_report(usage, fit.quota().level()));
@@ -214,6 +268,7 @@ pub(crate) fn quota_report(usage: &Usage, id: QuotaId, gated_since: Option<Milli
         shadowed_by: usage.quotas().shadowed_by(id).cloned(),
         headroom: headroom(usage, &holders, &level.available),
         top_apps: largest(usage, &holders),
+        stuck: longest_stuck(usage, &holders),
         waiting_apps: line.iter().zip(1..).filter_map(|(id, place)| wait_of(&fit, *id, place, &forecast)).collect(),
         unsizable: (problems.len(), first_problems.collect()),
         bypassed: match gated_since {

@@ -2,21 +2,30 @@
 //!
 //! Releases follow each change at once. Clocks, claims and preemption are reviewed at most once a second in each tree.
 
+mod app_notices;
 mod claims;
 mod notices;
 mod past_evictions;
 mod preemption;
+mod reservations;
 mod starvation;
+mod subjects;
+mod time_limits;
 mod writes;
 
 use slotmap::SecondaryMap;
 
+use app_notices::AppNotices;
 use notices::Notices;
+use reservations::Reservations;
+use time_limits::TimeLimits;
 use writes::Writes;
 
 use crate::deadlines::Deadlines;
 use crate::fit::Fit;
-use crate::model::{Age, Effect, Kind, LevelId, Millis, Outcome, PodKey, QueueState, QuotaId, RequestId, earliest};
+use crate::model::{
+    Age, AppId, Effect, Kind, LevelId, Millis, Outcome, PodKey, QueueState, QuotaId, RequestId, earliest,
+};
 use crate::order;
 use crate::usage::Usage;
 
@@ -38,10 +47,14 @@ struct Pacing {
 pub(crate) struct Scheduler {
     admit_at: Deadlines<LevelId>,
     review_at: Deadlines<LevelId>,
+    /// When each application is next looked at by itself.
+    app_due: Deadlines<AppId>,
     pacing: SecondaryMap<LevelId, Pacing>,
+    reservations: Reservations,
+    time_limits: TimeLimits,
     writes: Writes,
     /// `None` where nobody reads events.
-    notices: Option<Notices>,
+    notices: Option<(Notices, AppNotices)>,
     effects: Vec<Effect>,
     is_unfinished: bool,
 }
@@ -49,13 +62,14 @@ pub(crate) struct Scheduler {
 impl Scheduler {
     pub fn new(usage: &mut Usage, is_quiet: bool) -> Self {
         usage.begin_leadership();
-        Self { notices: (!is_quiet).then(Notices::default), ..Self::default() }
+        Self { notices: (!is_quiet).then(Default::default), ..Self::default() }
     }
 
     /// When [`Scheduler::run`] next has something to do, if no change comes first.
     pub fn next_deadline(&self, now: Millis) -> Option<Millis> {
-        let notice = self.notices.as_ref().and_then(Notices::next_deadline);
-        let timers = [self.admit_at.next(), self.review_at.next(), self.writes.next_deadline(), notice];
+        let notice = self.notices.as_ref().and_then(|(waits, _)| waits.next_deadline());
+        let timers =
+            [self.admit_at.next(), self.review_at.next(), self.app_due.next(), self.writes.next_deadline(), notice];
         timers.into_iter().fold(self.is_unfinished.then_some(now), earliest)
     }
 
@@ -75,10 +89,12 @@ impl Scheduler {
                 self.writes.release_stranded(usage, app, &mut self.effects);
             } else if let Some(root) = self.admit_at.pop_due(now) {
                 self.admit(usage, root);
+            } else if let Some(app) = usage.pop_dirty_app().or_else(|| self.app_due.pop_due(now)) {
+                self.review_app(usage, app);
             } else if let Some(root) = self.review_at.pop_due(now) {
                 self.review(usage, root);
             } else {
-                if let Some(notices) = &mut self.notices {
+                if let Some((notices, _)) = &mut self.notices {
                     notices.announce_waits(usage, &mut self.effects);
                 }
                 self.is_unfinished = false;
@@ -130,11 +146,26 @@ impl Scheduler {
             let youngest = &mut self.pacing(root).youngest_released;
             *youngest = (*youngest).max(Some(request.pod_age));
         }
-        if let Some(notices) = &mut self.notices {
+        if let Some((notices, _)) = &mut self.notices {
             notices.announce_release(usage, id, &mut self.effects);
         }
         claims::serve(usage, id);
         self.writes.release(usage, id, &mut self.effects);
+    }
+
+    /// What depends on one application alone.
+    fn review_app(&mut self, usage: &mut Usage, app: AppId) {
+        if let Some((waits, notices)) = &mut self.notices {
+            waits.note_change(usage, app);
+            notices.review(usage, app, &mut self.effects);
+        }
+        let ending = self.time_limits.review(usage, app, &mut self.effects);
+        let shrinking = preemption::plan_for_cap(usage, app, self.writes.past_evictions());
+        let lending = self.reservations.review(usage, app, &mut self.effects);
+        self.app_due.set(app, earliest(earliest(ending, lending), shrinking.retry_at));
+        for (victim, why) in shrinking.evictions {
+            self.writes.evict(usage, victim, why, &mut self.effects);
+        }
     }
 
     fn review(&mut self, usage: &mut Usage, root: LevelId) {

@@ -1,13 +1,14 @@
-//! Tells each application once that it waits to start, once that it waits to grow, and when waiting will not help.
+//! Tells each application that it waits, and again when that has changed enough to matter.
 
 use std::collections::BTreeMap;
 
 use slotmap::SecondaryMap;
 
+use super::subjects::{News, notify};
 use crate::deadlines::Deadlines;
 use crate::fit::Fit;
-use crate::model::{AppId, Effect, Hold, Kind, Millis, Notice, QuotaId, Reason, RequestId, Subject};
-use crate::report::Forecast;
+use crate::model::{AppId, Effect, Hold, Kind, Mark, Millis, QuotaId, Reason, RequestId, earliest};
+use crate::report::{Forecast, Wait};
 use crate::usage::Usage;
 use crate::{order, report};
 
@@ -15,44 +16,102 @@ use crate::{order, report};
 const NOTICEABLE: Millis = 2000;
 /// Keeps one flooded queue from filling the event writer with its notices.
 const EACH_SECOND: usize = 50;
+/// The API server keeps an event for an hour.
+const REPEATED_AFTER: Millis = 45 * 60_000;
+/// How soon a line that has moved is looked over. A driver is labelled only then, so a short wait costs no write.
+const LOOKED_OVER_AFTER: Millis = 10_000;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct News {
+/// What kind of wait it is. Another kind is told at once.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Case {
     started: bool,
-    needs_attention: bool,
+    hold: Option<HoldKind>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum HoldKind {
+    Hopeless,
+    Paused,
+    Capped,
+}
+
+#[derive(Clone, Copy)]
+struct Told {
+    case: Case,
+    is_warning: bool,
+    stage: Stage,
+    /// The reason in its driver's label.
+    label: Option<Reason>,
+}
+
+/// How far a wait has come. It is told again each time that its place halves, and before the last event expires.
+#[derive(Clone, Copy, Hash)]
+struct Stage {
+    /// Only for a start. A started application's place moves with each executor.
+    place_log2: u32,
+    repeats: Millis,
+}
+
+impl Stage {
+    fn of(usage: &Usage, id: RequestId, place: usize) -> Self {
+        let request = usage.request(id);
+        let place_log2 = if request.kind == Kind::Start { place.max(1).ilog2() } else { 0 };
+        Self { place_log2, repeats: (usage.now() - request.app_age.created_at()).max(0) / REPEATED_AFTER }
+    }
+
+    fn is_past(self, told: Self) -> bool {
+        self.place_log2 < told.place_log2 || self.repeats > told.repeats
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Notices {
-    told: SecondaryMap<AppId, News>,
+    told: SecondaryMap<AppId, Told>,
     due: Deadlines<AppId>,
+    lines_due: Deadlines<QuotaId>,
     /// Notices go out together, since finding the places in a line takes as long for one as for all.
     next_batch: Millis,
 }
 
 /// The request to tell of: one that waiting will not help, or else the most urgent.
-fn subject(usage: &Usage, app: AppId) -> Option<(RequestId, News)> {
+fn subject(usage: &Usage, app: AppId) -> Option<(RequestId, Case)> {
     usage.quota_of(app)?;
     let requests = &usage.entry(app).account.requests;
-    let hopeless = requests
-        .iter()
-        .position(|it| matches!(it.hold, Some(Hold::TooLarge(_) | Hold::TooManyResources | Hold::ReleaseRefused)));
-    let index = hopeless.unwrap_or(0);
-    let news = News { started: requests.get(index)?.kind != Kind::Start, needs_attention: hopeless.is_some() };
-    Some((RequestId { app, index }, news))
+    let kind_of = |hold: &Option<Hold>| match hold.as_ref()? {
+        Hold::TooLarge(_) | Hold::TooManyResources | Hold::ReleaseRefused => Some(HoldKind::Hopeless),
+        Hold::Paused => Some(HoldKind::Paused),
+        Hold::Capped => Some(HoldKind::Capped),
+        Hold::Unread | Hold::Sizing | Hold::OtherGate => None,
+    };
+    let index = requests.iter().position(|it| kind_of(&it.hold) == Some(HoldKind::Hopeless)).unwrap_or(0);
+    let request = requests.get(index)?;
+    Some((RequestId { app, index }, Case { started: request.kind != Kind::Start, hold: kind_of(&request.hold) }))
+}
+
+/// Whether a spark-submit may be printing this pod's labels.
+fn is_bare_driver(usage: &Usage, id: RequestId) -> bool {
+    let pod = usage.request(id).pod;
+    usage.workloads()[id.app].declared().is_none() && usage.workloads().pods()[pod].shape().settings.is_some()
 }
 
 impl Notices {
     pub fn next_deadline(&self) -> Option<Millis> {
-        self.due.next().map(|due| due.max(self.next_batch))
+        earliest(self.due.next(), self.lines_due.next()).map(|due| due.max(self.next_batch))
+    }
+
+    /// Something in the quota has changed, and places in its line may have.
+    pub fn note_change(&mut self, usage: &Usage, app: AppId) {
+        if let Some(quota) = usage.quota_of(app).filter(|quota| usage.quotas()[*quota].line().is_some()) {
+            self.lines_due.bring_forward(quota, usage.now() + LOOKED_OVER_AFTER);
+        }
     }
 
     pub fn announce_waits(&mut self, usage: &mut Usage, effects: &mut Vec<Effect>) {
         while let Some(app) = usage.pop_dirty_request() {
-            let Some((id, news)) = subject(usage, app) else { continue };
+            let Some((id, case)) = subject(usage, app) else { continue };
             // Whether a minimum is too large depends on others, so it is looked at in full.
             let request = usage.request(id);
-            if self.told.get(app) != Some(&news) || request.kind == Kind::Minimum {
+            if self.told.get(app).is_none_or(|told| told.case != case) || request.kind == Kind::Minimum {
                 self.due.set(app, Some(request.since() + NOTICEABLE));
             }
         }
@@ -72,56 +131,115 @@ impl Notices {
             }
         }
         for (quota, apps) in by_quota {
-            let fit = Fit::new(usage, quota);
-            let line = order::places(&fit);
-            let forecast = Forecast::of(&fit, &line);
-            for (request, place) in line.iter().zip(1..) {
-                if apps.contains(&request.app) {
-                    self.announce_wait(&fit, request.app, place, &forecast, effects);
-                }
+            self.announce_in(&Fit::new(usage, quota), |_, app, _| apps.contains(&app), effects);
+        }
+        while let Some(quota) = self.lines_due.pop_due(now) {
+            if usage.quotas().contains(quota) {
+                self.look_over(&Fit::new(usage, quota), effects);
+            }
+        }
+    }
+
+    /// Brings up to date what the applications in one line were told.
+    fn look_over(&mut self, fit: &Fit, effects: &mut Vec<Effect>) {
+        let (usage, now) = (fit.usage(), fit.usage().now());
+        let (mut outdated, mut next) = (0, None);
+        let is_outdated = |notices: &Self, app: AppId, place: usize| {
+            let (Some(told), Some((id, _))) = (notices.told.get(app), subject(usage, app)) else { return false };
+            let (stage, request) = (Stage::of(usage, id, place), usage.request(id));
+            next = earliest(next, Some(request.app_age.created_at() + (stage.repeats + 1) * REPEATED_AFTER));
+            let mut lacks_its_label = told.label.is_none() && is_bare_driver(usage, id);
+            if lacks_its_label && now < request.since() + LOOKED_OVER_AFTER {
+                next = earliest(next, Some(now + LOOKED_OVER_AFTER));
+                lacks_its_label = false;
+            }
+            let is_outdated = stage.is_past(told.stage) || lacks_its_label;
+            outdated += usize::from(is_outdated);
+            is_outdated && outdated <= EACH_SECOND
+        };
+        self.announce_in(fit, is_outdated, effects);
+        self.lines_due.set(fit.id(), if outdated > EACH_SECOND { Some(self.next_batch) } else { next });
+    }
+
+    /// `is_due` gets each application in the line, with its place.
+    fn announce_in(
+        &mut self,
+        fit: &Fit,
+        mut is_due: impl FnMut(&Self, AppId, usize) -> bool,
+        effects: &mut Vec<Effect>,
+    ) {
+        let line = order::places(fit);
+        let mut forecast = None;
+        for (request, place) in line.iter().zip(1..) {
+            if is_due(self, request.app, place) {
+                let forecast = forecast.get_or_insert_with(|| Forecast::of(fit, &line));
+                self.announce_wait(fit, request.app, place, forecast, effects);
             }
         }
     }
 
     fn announce_wait(&mut self, fit: &Fit, app: AppId, place: usize, forecast: &Forecast, effects: &mut Vec<Effect>) {
-        let Some((id, _)) = subject(fit.usage(), app) else { return };
+        let usage = fit.usage();
+        let Some((id, case)) = subject(usage, app) else { return };
         let Some(wait) = report::wait_of(fit, id, place, forecast).filter(|wait| wait.reason != Reason::Sizing) else {
             return;
         };
-        let news = News { started: wait.started, needs_attention: wait.reason.needs_attention() };
-        if self.told.insert(app, news) == Some(news) {
-            return;
+        let (is_warning, stage) = (wait.reason.needs_attention(), Stage::of(usage, id, place));
+        let old = self.told.get(app).copied();
+        let mut new = Told { case, is_warning, stage, label: old.and_then(|old| old.label) };
+        match old {
+            Some(old) if (old.case, old.is_warning) == (case, is_warning) && !stage.is_past(old.stage) => {
+                new.stage = old.stage;
+            }
+            _ => tell_wait(usage, id, &wait, (case, stage), effects),
         }
-        let reason = match wait.started {
-            _ if news.needs_attention => wait.reason.name(),
-            true => "ExecutorsWaiting",
-            false => "Waiting",
-        };
-        let outlook = wait.outlook().map(|outlook| format!(" {outlook}")).unwrap_or_default();
-        notify(fit.usage(), id, reason, news.needs_attention, &format!("Waiting: {wait}{outlook}"), effects);
+        if new.label != Some(wait.reason) && is_bare_driver(usage, id) && usage.now() >= wait.since + LOOKED_OVER_AFTER
+        {
+            new.label = Some(wait.reason);
+            effects.push(label(fit, id, wait.reason));
+        }
+        self.told.insert(app, new);
     }
 
     pub fn announce_release(&mut self, usage: &Usage, id: RequestId, effects: &mut Vec<Effect>) {
         let request = usage.request(id);
-        if request.kind == Kind::Start && self.told.remove(id.app).is_some_and(|news| !news.started) {
-            let waited = (usage.now() - request.since()) / 1000;
-            notify(usage, id, "Released", false, &format!("Started after waiting {waited} s."), effects);
+        if request.kind == Kind::Start && self.told.remove(id.app).is_some_and(|told| !told.case.started) {
+            let message = format!("Started after waiting {} s.", (usage.now() - request.since()) / 1000);
+            notify(
+                usage,
+                id.app,
+                request.pod,
+                News { reason: "Released", warning: false, message, occasion: () },
+                effects,
+            );
         }
     }
 }
 
-/// On the driver of the request's run, and on its SparkApplication.
-fn notify(usage: &Usage, id: RequestId, reason: &'static str, warning: bool, message: &str, effects: &mut Vec<Effect>) {
-    let (workloads, app) = (usage.workloads(), &usage.workloads()[id.app]);
-    let Some(lead) = workloads.run_of(usage.request(id).pod).and_then(|run| run.lead()) else { return };
-    let pod = Subject { kind: None, name: workloads.pods()[lead].name(), uid: lead.uid };
-    let resource = app.declared().map(|declared| Subject {
-        kind: app.name().launcher.kind(),
-        name: app.name().id.clone(),
-        uid: declared.uid,
-    });
-    for subject in [Some(pod), resource].into_iter().flatten() {
-        let (namespace, message, occasion) = (app.namespace().clone(), message.to_owned(), (lead.uid, reason));
-        effects.push(Effect::Notify(Box::new(Notice { namespace, subject, reason, warning, message, occasion })));
-    }
+fn tell_wait(usage: &Usage, id: RequestId, wait: &Wait, occasion: (Case, Stage), effects: &mut Vec<Effect>) {
+    let Some(lead) = usage.workloads().run_of(usage.request(id).pod).and_then(|run| run.lead()) else { return };
+    let warning = wait.reason.needs_attention();
+    let reason = match wait.started {
+        _ if warning => wait.reason.name(),
+        true => "ExecutorsWaiting",
+        false => "Waiting",
+    };
+    let outlook = wait.outlook().map(|outlook| format!(" {outlook}")).unwrap_or_default();
+    // A second pause has other words, and is news.
+    let occasion = (occasion, (wait.reason == Reason::Paused).then_some(&wait.message));
+    notify(
+        usage,
+        id.app,
+        lead,
+        News { reason, warning, message: format!("Waiting: {wait}{outlook}"), occasion },
+        effects,
+    );
+}
+
+fn label(fit: &Fit, id: RequestId, reason: Reason) -> Effect {
+    let (workloads, request) = (fit.usage().workloads(), fit.usage().request(id));
+    let footprint = workloads.run_of(request.pod).and_then(|run| run.inquiry().footprint()).cloned();
+    let mark =
+        Mark::Waiting { reason, quota: fit.quota().key().name.clone(), order: request.pod_age.version, footprint };
+    Effect::Mark(Box::new((workloads.pod_ref(request.pod), mark)))
 }

@@ -3,7 +3,7 @@
 use sparkquota_footprint::{Amount, Resources};
 
 use crate::fit::{Candidate, Fit, Kept, Obstacle, Scope};
-use crate::model::{Hold, Millis, Policy, RequestId, Starvation, earliest};
+use crate::model::{Hold, IDLE, Millis, Policy, RequestId, Starvation, earliest};
 use crate::order;
 use crate::usage::Level;
 
@@ -41,6 +41,7 @@ pub(super) fn starved<'a>(fit: &Fit<'a>, entitlement: Entitlement, has: Resource
         let is_below =
             entitlement == Entitlement::Guarantee || needed.all(|(it, share)| has.get(it) * 100 < share * percent);
         is_below
+            && candidate.request.priority != IDLE
             && match fit.check(candidate, &Kept::default()) {
                 Ok(()) => true,
                 Err(Obstacle::NoRoom(Scope::Room(level), _)) => level != own,

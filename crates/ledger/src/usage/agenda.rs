@@ -96,6 +96,9 @@ impl Agenda {
             if let Some(age) = line.oldest_minimum() {
                 list(root, Precedence::Minimum, by_age(age));
             }
+            if line.has_boosted() {
+                list(root, Precedence::Boosted, by_age(line.head_age()));
+            }
             for (ground, precedence) in
                 [(Ground::Preempting, Precedence::Preempting), (Ground::Waited, Precedence::Claimant)]
             {

@@ -16,7 +16,7 @@ impl Usage {
     /// The account that an application would have under an enforcing quota, if its driver were created now.
     pub fn imagine(&self, quota: QuotaId, declared: &Declared, footprint: &Footprint) -> Account {
         let user = self.user_for(quota, declared);
-        self.with_terms(quota, user, Some(declared), false, |terms| Account::imagined(footprint, terms, self.now))
+        self.with_terms(quota, user, Some(declared), None, |terms| Account::imagined(footprint, terms, self.now))
     }
 
     /// Puts an application in line for as long as `look` runs.

@@ -20,11 +20,16 @@ impl Usage {
         self.dirty_requests.pop_first()
     }
 
+    pub fn pop_dirty_app(&mut self) -> Option<AppId> {
+        self.dirty_apps.pop_first()
+    }
+
     /// So that a new scheduler looks at everything.
     pub fn begin_leadership(&mut self) {
         self.abandoned = Some(Vec::new());
         for (_, quota) in self.quotas.iter() {
             self.dirty_levels.insert(quota.level());
+            self.dirty_apps.extend(quota.apps().filter(|_| quota.rules().enforce));
             self.dirty_requests.extend(quota.line().into_iter().flat_map(Line::all).map(|id| id.app));
         }
     }
@@ -40,6 +45,8 @@ impl Usage {
             && pod.state == State::Held
             && pod.shape().role == Role::Driver
             && let Some(quota) = self.quota_of(pod.app)
+            // It is no news that one goes which we have ended.
+            && self.quotas[quota].rules().max_wait.is_none_or(|limit| self.now - pod.age.created_at() <= limit)
             && let Some(abandoned) = &mut self.abandoned
         {
             abandoned.push(Abandoned {
@@ -77,9 +84,21 @@ impl Usage {
         self.workloads.mark_dirty(app);
     }
 
+    pub fn set_taking_back(&mut self, app: AppId, is_taking_back: bool) {
+        if self.taking_back.contains(&app) != is_taking_back {
+            set_membership(&mut self.taking_back, app, is_taking_back);
+            self.workloads.mark_dirty(app);
+        }
+    }
+
     /// Drops all that only a leader knows.
     pub fn forget_leadership(&mut self) {
         self.abandoned = None;
+        self.working = None;
+        self.dirty_apps.clear();
+        for app in self.taking_back.clone() {
+            self.set_taking_back(app, false);
+        }
         let assumed = self.workloads.pods().iter().filter(|(_, pod)| pod.assumed).map(|(key, _)| key.uid);
         for pod in assumed.collect::<Vec<_>>() {
             self.forget_assumption(pod);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::smallest::{Costs, Smallest};
-use crate::model::{Age, AppId, HashMap, Kind, PodKey, Request, RequestId, Share};
+use crate::model::{Age, AppId, BOOSTED, HashMap, Kind, PodKey, Request, RequestId, Share};
 
 /// A request's place among those of its user. Lower goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -95,6 +95,11 @@ impl Line {
 
     pub fn has_several_users(&self) -> bool {
         self.lanes.len() > 1
+    }
+
+    pub fn has_boosted(&self) -> bool {
+        let heads = [&self.starts, &self.growth].map(|lanes| lanes.keys().next());
+        heads.into_iter().flatten().any(|position| position.priority.0 == BOOSTED)
     }
 
     pub fn has_starts_and_growth(&self) -> bool {

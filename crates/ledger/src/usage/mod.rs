@@ -8,10 +8,13 @@
 
 mod account;
 mod agenda;
+mod assessment;
 mod cache;
 mod check;
+mod controls;
 mod endings;
 mod estimates;
+mod idleness;
 mod imagined;
 mod leading;
 mod line;
@@ -30,13 +33,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use slotmap::SecondaryMap;
-use sparkquota_footprint::launcher::Declared;
-use sparkquota_footprint::{Limits, Phase, Uid};
+use sparkquota_footprint::{Phase, Uid};
 
-use account::Terms;
 pub(crate) use account::{Account, stamped_floor};
 use agenda::Agenda;
 use cache::Cache;
+pub(crate) use controls::own_limits;
 pub(crate) use endings::{Ending, Endings};
 pub(crate) use line::{Line, Position, Rank};
 pub use meter::{HOUR, Meter, Span, metered_part};
@@ -52,8 +54,8 @@ pub(crate) use workloads::{App, GroupKind, Run, State, Workloads};
 
 use crate::deadlines::Deadlines;
 use crate::model::{
-    Abandoned, AppId, Change, HashMap, JobKind, LevelId, Lookup, Millis, PodKey, Precedence, QueueState, QuotaId,
-    QuotaKey, QuotaRules, Request, RequestId, Share, Sighting, Totals, earliest,
+    Abandoned, AppId, BOOSTED, Change, HashMap, JobKind, LevelId, Lookup, Millis, PodKey, Precedence, QueueState,
+    QuotaId, QuotaKey, QuotaRules, Request, RequestId, Share, Sighting, Totals, Unseen, earliest,
 };
 
 /// A watch that is not interrupted shows a new pod within this time.
@@ -88,6 +90,10 @@ pub(crate) struct Usage {
     stranded: BTreeSet<AppId>,
     /// Applications whose last release the API server refused. Only a leader has any.
     refused: BTreeSet<AppId>,
+    /// Those whose lent reservation a leader is taking back.
+    taking_back: BTreeSet<AppId>,
+    /// Those that used cpu in a leader's last sample. `None` without one.
+    working: Option<BTreeSet<AppId>>,
     /// Those that a leader has yet to tell of. `None` on a standby.
     abandoned: Option<Vec<Abandoned>>,
     /// Those that history has yet to take. `None` where no history is kept.
@@ -98,6 +104,8 @@ pub(crate) struct Usage {
     changed: BTreeSet<QuotaId>,
     dirty_levels: BTreeSet<LevelId>,
     dirty_requests: BTreeSet<AppId>,
+    /// On a leader: the applications under an enforcing quota that changed at all.
+    dirty_apps: BTreeSet<AppId>,
 }
 
 impl Usage {
@@ -107,7 +115,12 @@ impl Usage {
 
     /// Whether a pod that was created then is only just being seen, and was not there before this process looked.
     pub fn is_new(&self, created: Millis) -> bool {
-        self.now - created <= NEW_FOR && self.first_settled.is_some_and(|first| first <= created)
+        self.now - created <= NEW_FOR && self.was_watching(created)
+    }
+
+    /// Whether this process has seen all that happened since then.
+    pub fn was_watching(&self, since: Millis) -> bool {
+        self.first_settled.is_some_and(|first| first <= since)
     }
 
     pub fn workloads(&self) -> &Workloads {
@@ -183,7 +196,7 @@ impl Usage {
             Change::Declared(declared) => self.workloads.put_declared(declared),
             Change::DeclaredGone(namespace, app) => self.workloads.remove_declared(&namespace, &app),
             Change::Quota(key, rules) => self.put_quota(key, rules),
-            Change::Pool(name, rules) => self.tree.put_pool(name, rules),
+            Change::Pool(name, rules) => self.tree.put_pool(name, rules, now),
             Change::Answer(run, answer) => {
                 if let Some(app) = self.workloads.find(&run.namespace, &run.app) {
                     self.workloads.learn(app, &run.run, answer, now);
@@ -225,6 +238,9 @@ impl Usage {
 
     fn settle_tree(&mut self) {
         let settled = self.tree.settle(self.now);
+        for level in settled.turned {
+            self.changed.extend(self.tree[level].quota());
+        }
         for quota in settled.resized {
             if self.quotas[quota].rules().enforce {
                 self.quotas[quota].apps().for_each(|app| self.workloads.mark_dirty(app));
@@ -262,12 +278,12 @@ impl Usage {
         let quota = self.quotas.charged_for(app, lead);
         let rules = quota.map(|quota| self.quotas[quota].rules());
         let user = quotas::user_of(&self.workloads, rules, app.declared(), lead).unwrap_or_default();
-        let is_refused = self.refused.contains(&id);
+
         let account = match quota {
             Some(quota) if rules.is_some_and(|it| it.enforce) && !app.is_other_pods() && !app.is_schedule() => {
-                self.with_terms(quota, user, app.declared(), is_refused, |terms| Account::enforced(app, pods, terms))
+                self.with_terms(quota, user, app.declared(), Some(id), |terms| Account::enforced(app, pods, terms))
             }
-            _ => Account::observed(app, pods, is_refused),
+            _ => Account::observed(app, pods, self.refused.contains(&id)),
         };
         let user = match self.books.get(id) {
             Some(old) if *old.entry.user == *user => old.entry.user.clone(),
@@ -281,28 +297,10 @@ impl Usage {
         };
         let kind = JobKind::of(&user, app.name().title(lead.map(|pod| &pod.shape().labels)));
         let expected_seconds = self.stated_seconds(app.declared(), lead.map(|pod| pod.shape()));
-        let lead = lead.map(|pod| (pod.shape().priority, pod.age));
+        let is_boosted = rules.is_some_and(|rules| controls::boost(rules, app.name(), app.declared()).is_some());
+        let lead = lead.map(|pod| (if is_boosted { BOOSTED } else { pod.shape().priority }, pod.age));
         let entry = Entry { user, lead, share, account, kind, expected_seconds };
         Some(Booked { quota, namespace: app.namespace().clone(), entry })
-    }
-
-    fn with_terms(
-        &self,
-        quota: QuotaId,
-        user: &str,
-        declared: Option<&Declared>,
-        is_refused: bool,
-        assess: impl FnOnce(&Terms) -> Account,
-    ) -> Account {
-        let (rules, level) = (self.quotas[quota].rules(), &self.tree[self.quotas[quota].level()]);
-        let stated_minimum = declared.and_then(|declared| self.workloads.stated_minimum(declared));
-        let (ceiling, floor_ceiling) = (level.ceiling(), level.floor_ceiling());
-        let terms = Terms { gang: rules.gang, stated_minimum, ceiling, floor_ceiling, is_refused };
-        let own: Limits = rules.per_user.terms(Some(user).filter(|it| !it.is_empty())).hard.tightest(&rules.per_app);
-        if own.is_empty() {
-            return assess(&terms);
-        }
-        assess(&Terms { ceiling: &own.clone().tightest(ceiling), floor_ceiling: &own.tightest(floor_ceiling), ..terms })
     }
 
     /// Takes the application's old entry out of every sum, and puts the new one in.
@@ -320,6 +318,10 @@ impl Usage {
         self.lookups_due.set(app, account.and_then(|account| Some(account.lookup.as_ref()?.0)));
         set_membership(&mut self.stranded, app, account.is_some_and(|account| account.is_stranded));
         set_membership(&mut self.dirty_requests, app, account.is_some_and(|account| !account.requests.is_empty()));
+        let is_enforced = |it: &Booked| it.quota.is_some_and(|quota| self.quotas[quota].rules().enforce);
+        if self.is_leading() && (new.as_ref().is_some_and(is_enforced) || self.taking_back.contains(&app)) {
+            self.dirty_apps.insert(app);
+        }
         if let Some(new) = new {
             self.books.insert(app, Box::new(new));
         }
@@ -382,14 +384,14 @@ impl Usage {
         }
         match (known, rules) {
             (Some(id), Some(rules)) => {
-                let level = self.tree.add_quota(id, &key, &rules);
+                let level = self.tree.add_quota(id, &key, &rules, self.now);
                 self.quotas[id].set_rules(rules, level);
                 self.advance_meter(id);
                 self.schedule_meter(id);
             }
             (None, Some(rules)) => {
                 let id = self.quotas.insert(|id| {
-                    let level = self.tree.add_quota(id, &key, &rules);
+                    let level = self.tree.add_quota(id, &key, &rules, self.now);
                     Quota::new(key.clone(), rules, level, self.now)
                 });
                 self.schedule_meter(id);
@@ -410,8 +412,23 @@ impl Usage {
     pub fn set_queue_state(&mut self, id: QuotaId, state: QueueState) {
         if *self.quotas[id].queue_state() != state {
             self.revision += u64::from(self.quotas[id].queue_state().run_times != state.run_times);
+            if self.quotas[id].queue_state().idle != state.idle {
+                self.quotas[id].apps().for_each(|app| self.workloads.mark_dirty(app));
+            }
             self.quotas[id].set_queue_state(state);
             self.mark_changed(id);
+        }
+    }
+
+    pub fn set_unseen(&mut self, pool: &str, unseen: Unseen) {
+        self.tree.set_unseen(pool, unseen);
+    }
+
+    /// Settles without the pauses that a large tree takes.
+    pub fn settle_at_once(&mut self) {
+        for _ in 0..2 {
+            self.tree.solve_at_once();
+            self.settle(self.now);
         }
     }
 

@@ -36,6 +36,10 @@ impl Quotas {
         self.quotas.iter()
     }
 
+    pub fn contains(&self, id: QuotaId) -> bool {
+        self.quotas.contains_key(id)
+    }
+
     pub fn find(&self, key: &QuotaKey) -> Option<QuotaId> {
         self.named(&key.namespace, &key.name)
     }
@@ -77,11 +81,18 @@ impl Quotas {
         if let Some(stamp) = lead.and_then(|lead| lead.stamp.as_ref())
             && let Some(id) = self.named(app.namespace(), &stamp.quota)
             && self[id].rules().enforce
+            && !self.has_given_way(id)
         {
             return Some(id);
         }
         let labels = [app.declared().map(|declared| &declared.labels), lead.map(|lead| &lead.shape().labels)];
         self.matching(app.namespace(), labels, lead)
+    }
+
+    /// A template's quota is out of force from the moment that a team has its own, though it is deleted only later.
+    fn has_given_way(&self, id: QuotaId) -> bool {
+        let is_own = |(_, rules): (_, &QuotaRules)| rules.selector.is_none() && !rules.is_from_template;
+        self[id].rules().is_from_template && self.neighbours(self[id].key()).any(is_own)
     }
 
     /// The first by name whose selector matches, else the first by name without one.
@@ -96,7 +107,7 @@ impl Quotas {
             if is_older || (rules.enforce && lead.state.is_gated()) { Millis::MIN } else { rules.created }
         };
         let mut without_selector = None;
-        for id in self.in_namespace(namespace) {
+        for id in self.in_namespace(namespace).filter(|id| !self.has_given_way(*id)) {
             match &self[id].rules().selector {
                 Some(selector) if labels.iter().flatten().any(|labels| selector.matches(labels)) => return Some(id),
                 None if without_selector.is_none_or(|first| rank(id) < rank(first)) => without_selector = Some(id),
@@ -133,6 +144,10 @@ impl Quotas {
 }
 
 fn shadows((rival, theirs): (&QuotaKey, &QuotaRules), (key, ours): (&QuotaKey, &QuotaRules)) -> bool {
+    // That is a takeover, and no mistake.
+    if (theirs.is_from_template && ours.selector.is_none()) || (ours.is_from_template && theirs.selector.is_none()) {
+        return false;
+    }
     match (&theirs.selector, &ours.selector) {
         (Some(theirs), Some(ours)) => rival < key && theirs.covers(ours),
         (Some(theirs), None) => theirs.0.is_empty(),
@@ -156,7 +171,7 @@ pub(super) fn user_of<'a>(
     }
     let Some(declared) = declared else {
         // On a pod that missed the gate, nobody has checked the name, so no user's limits may depend on it.
-        let is_checked = |lead: &&Pod| lead.stamp.is_some() || lead.state.is_gated();
+        let is_checked = |lead: &&Pod| lead.stamp.is_some() || lead.state.is_gated() || lead.shape().lifted.is_some();
         return lead.filter(|lead| is_checked(lead) || rules.is_none_or(|it| !it.enforce))?.shape().user.as_deref();
     };
     // A schedule's runs are created by the Spark operator's service account, on behalf of the schedule's author.

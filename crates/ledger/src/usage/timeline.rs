@@ -108,6 +108,9 @@ impl Usage {
     /// Each member counts with at least what its guarantee takes, and at most with what it costs the pool.
     fn timeline_of_pool(&self, pool: LevelId, measure: Measure) -> Timeline {
         let (mut base, mut rises) = (Resources::ZERO, Vec::new());
+        if let Some(unseen) = self.tree[pool].unseen() {
+            base += &unseen.committed;
+        }
         for &id in self.tree[pool].children() {
             let member = &self.tree[id];
             let mut counted = measure.taken_by_guarantee(member);

@@ -5,22 +5,24 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use sparkquota_footprint::launcher::{Kind, Launcher, Object};
+use sparkquota_footprint::launcher::{Declared, Kind, Launcher, Object};
 use sparkquota_footprint::pod::{PodSpec, PodStatus};
-use sparkquota_footprint::{Resources, Uid};
-use sparkquota_ledger::{QuotaKey, Reason, Resize, Sharing};
+use sparkquota_footprint::{Resources, Uid, marks};
+use sparkquota_ledger::{Outlook, QuotaKey, Reason, Resize, Sharing};
 use sparkquota_reconciler::{PoolObject, QuotaObject, Shared};
 
 use super::review::Request;
 
-/// Within this time the watch shows a resize that was allowed, or something else has refused it.
-const RESIZE_SHOWS_WITHIN: Duration = Duration::from_secs(10);
+/// Within this time the watch shows what was allowed, or something else has refused it.
+const SHOWS_WITHIN: Duration = Duration::from_secs(10);
 /// `kubectl apply` sends a pool and its members within moments, and the watch may not have shown the pool yet.
 const POOL_SHOWS_WITHIN: Duration = Duration::from_millis(50);
 
 pub struct Validator {
     shared: Arc<Shared>,
     resizes: Mutex<Vec<(Instant, Resize)>>,
+    /// The applications lately let into a quota with `whenFull: Reject`.
+    accepted: Mutex<Vec<(Instant, Declared)>>,
 }
 
 fn allow(warnings: Vec<String>) -> Value {
@@ -37,14 +39,14 @@ fn size_of(pod: &Object) -> Option<Resources> {
 
 impl Validator {
     pub fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, resizes: Mutex::default() }
+        Self { shared, resizes: Mutex::default(), accepted: Mutex::default() }
     }
 
     pub fn answer(&self, request: &mut Request) -> Value {
         request.object.metadata.namespace.clone_from(&request.namespace);
         match (request.launcher_kind(), request.kind.kind.as_str()) {
             (Some(kind), _) => self.application(kind, request),
-            (None, "SparkQuota") => allow(self.quota_warnings(&request.object)),
+            (None, "SparkQuota") => allow(self.quota_warnings(&request.object, request.old_object.as_ref())),
             (None, "SparkQuotaPool") => allow(self.pool_warnings(&PoolObject::of(&request.object).rules.sharing)),
             (None, "Pod") => match self.resize(request) {
                 Ok(()) => allow(Vec::new()),
@@ -68,7 +70,9 @@ impl Validator {
             warnings.push(format!("This application cannot be sized, and will likely fail. {bad}."));
         }
 
-        let outlook = self.shared.ledger().and_then(|mut ledger| ledger.foresee(&declared));
+        let would_run =
+            request.old_object.is_none() && kind.launcher != Launcher::KubeflowSchedule && declared.stage.is_live();
+        let outlook = self.foresee(declared, would_run && !request.dry_run);
         let Some(outlook) = outlook.filter(|outlook| outlook.enforced) else { return allow(warnings) };
         for timeout in timeouts {
             warnings.push(format!("This application may have to wait in quota {}. {timeout}.", outlook.quota));
@@ -77,8 +81,6 @@ impl Validator {
         if wait.reason == Reason::NeverFits {
             warnings.push(format!("This application {wait}"));
         }
-        let would_run =
-            request.old_object.is_none() && kind.launcher != Launcher::KubeflowSchedule && declared.stage.is_live();
         if outlook.rejects_when_full && would_run {
             return refuse(
                 &format!("its SparkQuota has whenFull: Reject, and it would have to wait: {wait}"),
@@ -88,11 +90,30 @@ impl Validator {
         allow(warnings)
     }
 
-    fn quota_warnings(&self, object: &Object) -> Vec<String> {
-        let (key, rules) =
-            (QuotaKey::new(&object.metadata.namespace, &object.metadata.name), QuotaObject::of(object).rules);
+    /// One that will be let in counts at once, so that a burst cannot pass before the watch shows its first.
+    fn foresee(&self, declared: Declared, will_run: bool) -> Option<Outlook> {
+        let mut accepted = self.accepted.lock();
+        let mut ledger = self.shared.ledger()?;
+        accepted.retain(|(at, earlier)| at.elapsed() < SHOWS_WITHIN && !ledger.has_seen(earlier));
+        let earlier: Vec<_> = accepted.iter().map(|(_, earlier)| earlier.clone()).collect();
+        let outlook = ledger.foresee_after(&declared, &earlier)?;
+        if will_run && outlook.rejects_when_full && outlook.wait.is_none() {
+            accepted.push((Instant::now(), declared));
+        }
+        Some(outlook)
+    }
+
+    fn quota_warnings(&self, object: &Object, old: Option<&Object>) -> Vec<String> {
+        let (key, quota) = (QuotaKey::new(&object.metadata.namespace, &object.metadata.name), QuotaObject::of(object));
+        let rules = &quota.rules;
         let mut warnings = if rules.enforce { self.pool_warnings(&rules.sharing) } else { Vec::new() };
-        if let Some((winner, loser)) = self.shared.ledger().and_then(|ledger| ledger.shadowing(&key, &rules)) {
+        if old.is_some_and(|old| quota.departs_from_template(&QuotaObject::of(old))) {
+            warnings.push(format!(
+                "Template {} keeps this quota, and undoes edits. Edit the template, or remove the label {} to keep yours.",
+                key.name, marks::TEMPLATE
+            ));
+        }
+        if let Some((winner, loser)) = self.shared.ledger().and_then(|ledger| ledger.shadowing(&key, rules)) {
             warnings.push(format!(
                 "Quota {winner} takes every new application that quota {loser} could; give them different selectors."
             ));
@@ -119,7 +140,7 @@ impl Validator {
             return Err("the pod's size cannot be read.".to_owned());
         };
         let mut allowed = self.resizes.lock();
-        allowed.retain(|(at, _)| at.elapsed() < RESIZE_SHOWS_WITHIN);
+        allowed.retain(|(at, _)| at.elapsed() < SHOWS_WITHIN);
         let earlier: Vec<_> = allowed.iter().map(|(_, resize)| resize.clone()).collect();
         let resize = Resize { pod, size };
         self.shared.ledger().ok_or("the operator is not ready; try again.")?.check_resize(&resize, &earlier)?;

@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 
 use gate::Probed;
 pub use gate::{Gate, WEBHOOK_CONFIGURATION, find_gate};
-pub use undo::{release_all, remove_labels};
+pub use undo::{mark_uninstalled, release_all, remove_labels};
 
 use crate::api::Failure;
 use crate::watch::NamespaceMarks;

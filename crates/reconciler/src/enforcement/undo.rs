@@ -2,12 +2,19 @@
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{Namespace, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::jiff::Timestamp;
 use kube::api::{ListParams, PartialObjectMeta};
 use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+use sparkquota_crd::LevelStatus;
+use sparkquota_footprint::launcher::Object;
 use sparkquota_footprint::marks;
+use sparkquota_ledger::QuotaKey;
 
 use super::label::label;
-use crate::api::{self, Failure};
+use crate::api::{self, Failure, Listing};
+use crate::status::{API_VERSION, Kind, Target};
 use crate::write::pods::release_patch;
 
 /// Takes our label off every namespace, and returns how many had it.
@@ -19,6 +26,26 @@ pub async fn remove_labels(client: &Client) -> Result<usize, Failure> {
         refused = refused.or(label(client, &namespace.name_any(), None).await.err().filter(|failure| !failure.is(404)));
     }
     refused.map_or(Ok(labelled.len()), Err)
+}
+
+/// No operator may be left to correct a status that says `Enforcing`.
+pub async fn mark_uninstalled(client: &Client) -> Result<(), Failure> {
+    let quotas: Vec<Object> = api::list(client, &format!("/apis/{API_VERSION}/sparkquotas"), Listing::Whole).await?;
+    let mark = async |quota: Object| {
+        let mut status: LevelStatus = quota.status().unwrap_or_default();
+        let is_enforcing = |it: &&mut Condition| it.type_ == Kind::Enforcing.name() && it.status != "False";
+        let Some(condition) = status.conditions.iter_mut().find(is_enforcing) else { return Ok(()) };
+        condition.status = "False".to_owned();
+        condition.reason = "Uninstalled".to_owned();
+        condition.message = "The gate was uninstalled, and this status is no longer kept.".to_owned();
+        condition.last_transition_time = Time(Timestamp::now());
+        let summary = json!({"state": Kind::Enforcing.words().begun});
+        let patch = json!({"status": {"conditions": status.conditions, "summary": summary}});
+        let target = Target::Quota(QuotaKey::new(&quota.metadata.namespace, &quota.metadata.name));
+        api::patch(client, &target.status_path(), api::MERGE_PATCH, &patch).await.map(drop)
+    };
+    let outcomes: Vec<_> = stream::iter(quotas).map(mark).buffer_unordered(16).collect().await;
+    outcomes.into_iter().filter_map(Result::err).find(|failure| !failure.is(404)).map_or(Ok(()), Err)
 }
 
 /// Lifts our gate from every held pod that `wanted` picks, whatever the quota, and returns them as `namespace/name`.

@@ -108,7 +108,7 @@ impl Historian {
         self.tasks.join_next().await?.ok()
     }
 
-    pub fn finish(&mut self, done: Done, view: &View) {
+    pub fn finish(&mut self, done: Done, view: &mut View) {
         let Some(term) = &mut self.term else { return };
         match done {
             Done::Updated(mut updated) => {
@@ -139,7 +139,7 @@ impl Historian {
             }
             Done::Sampled(sample) => {
                 term.next_sample = Some(view.now + self.pause / 2);
-                sample.inspect(|sample| view.ledger().add_cpu_sample(sample));
+                view.put_cpu_sample(sample.as_ref());
             }
         }
     }

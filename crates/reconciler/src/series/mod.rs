@@ -82,6 +82,8 @@ families! {
     Condition: "condition", LEVELS, ["condition"], "1 while the condition is true. Enforcing is present only under Enforce.";
     Bypassed: "bypassed_pods", QUOTAS, [], "Running pods that started without passing the queue.";
     WaitingSince: "waiting_since_seconds", QUOTAS, [], "When the application that has waited longest was submitted, in seconds since 1970.";
+    Stuck: "stuck_apps", QUOTAS, [], "Applications that were released and get nowhere. Absent while there are none.";
+    StuckSince: "stuck_since_seconds", QUOTAS, [], "When the first of those was released, in seconds since 1970.";
     Consumed: "consumed_hours_total", QUOTAS, ["resource"], "Resource-hours used by quotas of this name, in all periods.";
     Budget: "budget_hours", QUOTAS, ["resource", "kind"], "Resource-hours in this budget period, by kind: allowed or consumed.";
     PeriodStart: "budget_period_start_seconds", QUOTAS, [], "When this budget period began, in seconds since 1970.";
@@ -216,6 +218,10 @@ impl Sheet {
         }
         let seconds = |since: Millis| since as f64 / 1000.0;
         report.waiting_since.into_iter().for_each(|since| sheet.put(Metric::WaitingSince, Word::None, seconds(since)));
+        if let Some((_, first)) = report.stuck.1.first() {
+            sheet.put(Metric::Stuck, Word::None, report.stuck.0 as f64);
+            sheet.put(Metric::StuckSince, Word::None, seconds(first.since));
+        }
         let (meter, allowance) = (&report.meter, &rules.budget.allowance);
         sheet.put_each(Metric::Consumed, Word::None, HOUR, all_shown(&meter.total, allowance));
         if !allowance.is_empty() {

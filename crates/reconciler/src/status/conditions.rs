@@ -3,81 +3,15 @@
 use sparkquota_crd::LevelStatus;
 use sparkquota_footprint::quantity::abbreviate;
 use sparkquota_footprint::{Amount, BadValue, Resource};
-use sparkquota_ledger::{LevelReport, Problem, QuotaReport};
+use sparkquota_ledger::{LevelReport, Problem, QuotaReport, describe_pause};
 
+use super::kind::{Kind, OBSERVING};
 use super::metering::hours;
 use crate::clock::timestamp;
 use crate::enforcement::Enforcement;
 use crate::{QuotaObject, RulesFrom, View};
 
 const ONE_AT_A_TIME: &str = "meanwhile one application runs at a time, on its floor";
-
-/// In the order in which they claim the STATE column.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
-    Ready,
-    Exceeded,
-    Enforcing,
-    BudgetSpent,
-    Starved,
-    NearLimit,
-    Bypassed,
-    PiledUp,
-    Overlap,
-    Unsizable,
-    Oversubscribed,
-}
-
-const KINDS: [(Kind, &str); 11] = [
-    (Kind::Ready, "Ready"),
-    (Kind::Exceeded, "Exceeded"),
-    (Kind::Enforcing, "Enforcing"),
-    (Kind::BudgetSpent, "BudgetSpent"),
-    (Kind::Starved, "Starved"),
-    (Kind::NearLimit, "NearLimit"),
-    (Kind::Bypassed, "Bypassed"),
-    (Kind::PiledUp, "PiledUp"),
-    (Kind::Overlap, "Overlap"),
-    (Kind::Unsizable, "Unsizable"),
-    (Kind::Oversubscribed, "Oversubscribed"),
-];
-
-impl Kind {
-    pub fn name(self) -> &'static str {
-        KINDS[self as usize].1
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        KINDS.iter().find(|(_, known)| *known == name).map(|(kind, _)| *kind)
-    }
-
-    /// Whether a condition of this kind calls for attention.
-    pub fn is_trouble(self, status: &str, reason: &str) -> bool {
-        match self {
-            Self::Ready | Self::Enforcing => status == "False" && reason != OBSERVING,
-            _ => status == "True",
-        }
-    }
-
-    /// The reasons of the events for its trouble beginning and ending.
-    pub fn events(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Ready => ("NotReady", "Ready"),
-            Self::Exceeded => ("Exceeded", "WithinLimit"),
-            Self::Enforcing => ("NotEnforcing", "Enforcing"),
-            Self::BudgetSpent => ("BudgetSpent", "BudgetRenewed"),
-            Self::Starved => ("Starved", "NoLongerStarved"),
-            Self::NearLimit => ("NearLimit", "BelowThreshold"),
-            Self::Bypassed => ("Bypassed", "NoneBypassed"),
-            Self::PiledUp => ("PiledUp", "PileEnded"),
-            Self::Overlap => ("Overlap", "OverlapEnded"),
-            Self::Unsizable => ("Unsizable", "AllSized"),
-            Self::Oversubscribed => ("Oversubscribed", "GuaranteeFits"),
-        }
-    }
-}
-
-const OBSERVING: &str = "Observing";
 
 /// Whether a stored status was written under mode Enforce.
 pub(super) fn was_enforcing(status: &LevelStatus) -> bool {
@@ -167,8 +101,8 @@ fn of_level(
     }];
 
     let limits = fullness(level);
-    let list = |included: &dyn Fn(Amount, Amount, Amount) -> bool| {
-        let listed = limits.iter().filter(|(_, taken, hard, percent)| included(*taken, *hard, *percent));
+    let list = |included: &dyn Fn(&Resource, Amount, Amount) -> bool| {
+        let listed = limits.iter().filter(|(resource, taken, _, percent)| included(resource, *taken, *percent));
         let parts = listed.map(|(resource, taken, hard, _)| {
             format!("{} of {} {resource}", abbreviate(resource, *taken), abbreviate(resource, *hard))
         });
@@ -188,10 +122,18 @@ fn of_level(
             format!("At {warn_at}% or more: {near} used and reserved."),
         ),
     });
-    findings.push(match list(&|taken, hard, _| taken > hard) {
+    findings.push(match list(&|resource, taken, _| Some(taken) > level.tolerated.get(resource)) {
         over if over.is_empty() => Finding::new(Kind::Exceeded, false, "WithinLimit", all),
         over => Finding::new(Kind::Exceeded, true, "OverLimit", format!("Over the limit: {over} used and reserved.")),
     });
+    if let Some((whose, pause)) = &level.pause {
+        findings.push(Finding::new(
+            Kind::Paused,
+            true,
+            "Paused",
+            format!("Nothing starts or grows: {}", describe_pause(whose, pause)),
+        ));
+    }
     if level.oversubscribed {
         let message =
             format!("Guarantees add up to more than there is, so this one is scaled to {}.", level.guarantee.to_list());
@@ -215,7 +157,14 @@ pub(super) fn of_quota(
             ),
         )
     });
-    let other = report.level.parent.as_ref().and_then(|pool| missing_pool(view, pool)).or(shadowed);
+    let no_metrics = (view.lacks_cpu_metrics && quota.rules.reclaim_idle_after.is_some()).then(|| {
+        (
+            "NoMetrics",
+            "metrics.k8s.io gives no cpu use, so reclaimIdleAfterSeconds does nothing; install metrics-server."
+                .to_owned(),
+        )
+    });
+    let other = report.level.parent.as_ref().and_then(|pool| missing_pool(view, pool)).or(shadowed).or(no_metrics);
     let mut findings = of_level(&report.level, (&quota.problems, quota.source), other, quota.warn_at_percent);
 
     findings.push(match &enforcement.in_place {
@@ -252,6 +201,8 @@ pub(super) fn of_quota(
             None => Finding::new(Kind::Starved, false, "Served", "It waits for nothing that it is entitled to."),
         });
     }
+    // Under Observe a pause holds nothing.
+    findings.retain(|finding| quota.rules.enforce || finding.kind != Kind::Paused);
     if !quota.rules.budget.allowance.is_empty() {
         let spent: Vec<_> = report
             .spent
@@ -272,6 +223,16 @@ pub(super) fn of_quota(
         parts.extend((*count > listed.len()).then(|| format!("And {} more.", count - listed.len())));
         let message = format!("{} The pods of such an application still count in full.", parts.join(" "));
         findings.push(Finding::new(Kind::Unsizable, true, "UnsizableApplication", message));
+    }
+    if let (count, [(name, stuck), ..]) = (report.stuck.0, &report.stuck.1[..]) {
+        let more =
+            if count > 1 { format!(" {} more are stuck; see status.stuckApps.", count - 1) } else { String::new() };
+        findings.push(Finding::new(
+            Kind::Stuck,
+            true,
+            stuck.reason(),
+            format!("Application {name} is stuck: {stuck}{more}"),
+        ));
     }
     if let (count, Some(pod)) = &report.bypassed {
         let message = format!(

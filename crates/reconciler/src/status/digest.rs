@@ -29,6 +29,7 @@ pub(crate) struct Transition {
     pub reason: &'static str,
     pub warning: bool,
     pub message: String,
+    pub kind: Kind,
 }
 
 fn hash(value: impl Hash) -> u64 {
@@ -45,12 +46,12 @@ impl Digest {
             (&it.since, &it.period_start, &it.period_end, hours)
         });
         let queue = (&status.starved_since, &status.claims, &status.passed_over, &status.lending, &status.run_times);
-        let steady =
-            (&status.level, status.headroom, &status.pools, &status.top_apps, &status.waiting_apps, queue, period);
+        let apps = (&status.top_apps, &status.waiting_apps, &status.stuck_apps, &status.idle_apps);
+        let steady = (&status.level, status.headroom, &status.pools, apps, queue, period);
         let conditions = status.level.conditions.iter().filter_map(|condition| {
             let kind = Kind::named(&condition.type_)?;
-            // These two name objects and fields, so another message is news. The others' only follow the numbers.
-            let news = matches!(kind, Kind::Ready | Kind::Unsizable).then_some(&condition.message);
+            // These name objects and fields, so another message is news. The others' only follow the numbers.
+            let news = matches!(kind, Kind::Ready | Kind::Unsizable | Kind::Paused).then_some(&condition.message);
             Some(Known {
                 kind,
                 status: ["True", "False"].into_iter().find(|status| *status == condition.status).unwrap_or("Unknown"),
@@ -74,7 +75,8 @@ impl Digest {
         let transition = |kind: Kind, warning: bool| {
             let condition = status.level.conditions.iter().find(|condition| condition.type_ == kind.name());
             Transition {
-                reason: if warning { kind.events().0 } else { kind.events().1 },
+                kind,
+                reason: if warning { kind.words().begun } else { kind.words().ended },
                 warning,
                 message: condition.map_or_else(
                     || format!("{} no longer applies.", kind.name()),

@@ -6,6 +6,7 @@
 mod cadence;
 mod conditions;
 mod digest;
+mod kind;
 mod metering;
 mod queue;
 mod record;
@@ -24,8 +25,10 @@ use sparkquota_ledger::{MAX_DEPTH, Millis, QuotaKey};
 use tokio::task::JoinSet;
 
 use cadence::LONGEST_PAUSE;
-pub use conditions::{Kind, stands_alone};
-use digest::{Digest, Transition};
+pub use conditions::stands_alone;
+use digest::Digest;
+pub(crate) use digest::Transition;
+pub use kind::Kind;
 pub use record::Record;
 pub use render::read_wait;
 pub(crate) use target::{API_VERSION, Target};
@@ -298,9 +301,7 @@ impl Publisher {
             Ok((version, stored, transitions)) => {
                 pen.health.status_lag.observe((now - changed_at) as f64 / 1000.0);
                 entry.written = Some((version, stored));
-                let event = |Transition { reason, warning, message }| {
-                    Event::about(&target, &uid, version, reason, warning, message)
-                };
+                let event = |transition| Event::of_transition(&target, &uid, version, transition);
                 events.extend(transitions.into_iter().map(event));
             }
             Err(failure) => {

@@ -1,9 +1,11 @@
 //! A quota's clocks, claims and run times, as its status stores them.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 use sparkquota_crd::{self as crd, SparkQuotaStatus, StarvedSince};
 use sparkquota_footprint::Uid;
-use sparkquota_ledger::{Claim, Ground, Lending, MAX_CLAIMS, Millis, PassedOver, QueueState, RunTimes, Starvation};
+use sparkquota_ledger::{
+    Claim, Ground, Idle, Lending, MAX_CLAIMS, MAX_IDLE, Millis, PassedOver, QueueState, RunTimes, Starvation,
+};
 
 use crate::clock::timestamp;
 
@@ -25,6 +27,9 @@ pub(super) fn store(status: &mut SparkQuotaStatus, state: &QueueState) {
     });
     status.passed_over =
         state.passed_over.map(|clock| crd::PassedOver { pod_uid: clock.pod.to_string(), since: stored(clock.since) });
+    for idle in &state.idle {
+        status.idle_apps.push(crd::IdleApp { id: idle.id.to_string(), since: Time(timestamp(idle.since)) });
+    }
     for lending in &state.lending {
         status.lending.push(crd::Lending { pod_uid: lending.pod.to_string(), since: stored(lending.since) });
     }
@@ -47,6 +52,9 @@ pub(super) fn read(status: &SparkQuotaStatus) -> QueueState {
     }
     if let Some(clock) = &status.passed_over {
         state.passed_over = Uid::parse(&clock.pod_uid).map(|pod| PassedOver { pod, since: millis(&clock.since) });
+    }
+    for idle in status.idle_apps.iter().take(MAX_IDLE) {
+        state.idle.push(Idle { id: idle.id.as_str().into(), since: idle.since.0.as_millisecond() });
     }
     for lending in status.lending.iter().take(MAX_CLAIMS) {
         state.lending.extend(Uid::parse(&lending.pod_uid).map(|pod| Lending { pod, since: millis(&lending.since) }));

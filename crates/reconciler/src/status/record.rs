@@ -3,9 +3,9 @@
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use sparkquota_crd::{PoolAbove, SparkQuotaStatus};
+use sparkquota_footprint::Limits;
 use sparkquota_footprint::launcher::Object;
-use sparkquota_footprint::{Limits, Resources};
-use sparkquota_ledger::{Meter, Millis, QueueState};
+use sparkquota_ledger::{Meter, Millis, QueueState, Unseen};
 
 use super::{Digest, conditions, metering, queue};
 use crate::amounts::from_figures;
@@ -23,8 +23,7 @@ pub struct Record {
     /// From its status, like the rest.
     pub meter: Option<Meter>,
     pub queue: QueueState,
-    /// `used + reserved`.
-    pub committed: Resources,
+    pub load: Unseen,
     pub fair_share: Limits,
     pub(crate) was_enforcing: bool,
     /// The view takes them out, so that they are not kept once for each member.
@@ -49,7 +48,12 @@ impl Record {
             digest: Digest::of(&status),
             meter: metering::meter(&status, created),
             queue: queue::read(&status),
-            committed: &used + &reserved,
+            load: Unseen {
+                committed: &used + &reserved,
+                waiting: from_figures(&status.level.waiting).to_resources(),
+                running_apps: status.level.apps.map_or(0, |apps| apps.running),
+                waiting_apps: status.level.apps.map_or(0, |apps| apps.waiting),
+            },
             fair_share: from_figures(&status.level.fair_share),
             was_enforcing: conditions::was_enforcing(&status.level),
             pools: status.pools,

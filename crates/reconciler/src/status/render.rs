@@ -2,25 +2,26 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use sparkquota_crd::{
-    AppCounts, ExpectedStart, Lack, LevelStatus, PoolAbove, SparkQuotaStatus, Summary, TopApp, WaitingApp,
+    AppCounts, ExpectedStart, Lack, LevelStatus, PoolAbove, SparkQuotaStatus, StuckApp, Summary, TopApp, WaitingApp,
 };
 use sparkquota_footprint::quantity::{abbreviate, format, parse};
 use sparkquota_footprint::{Limits, Resource, Resources};
-use sparkquota_ledger::{AppReport, LevelReport, QuotaKey, Reason, WEIGHT_ONE, Wait};
+use sparkquota_ledger::{AppReport, LevelReport, QuotaKey, Reason, Stuck, WEIGHT_ONE, Wait};
 
-use super::conditions::{self, Finding, Kind};
-use super::{Digest, Target, metering, queue};
+use super::conditions::{self, Finding};
+use super::{Digest, Kind, Target, metering, queue};
 use crate::View;
 use crate::amounts::{figures, shown};
 use crate::clock::timestamp;
 use crate::enforcement::Enforcer;
 use crate::series::Sheet;
+use crate::spec::store_pause;
 
 pub(super) struct Rendered {
     /// A pool's has only `level`.
     pub status: SparkQuotaStatus,
     pub sheet: Sheet,
-    /// Whether its meter is running.
+    /// Whether something runs or waits. Its meter is then stored each minute, which also shows that an operator runs.
     pub busy: bool,
 }
 
@@ -47,12 +48,14 @@ fn quota(key: &QuotaKey, view: &View, enforcer: &Enforcer, stored: &Digest) -> O
         pools: pools_above(view, &report.level),
         top_apps: report.top_apps.iter().map(top_app).collect(),
         waiting_apps: report.waiting_apps.iter().map(waiting_app).collect(),
+        stuck_apps: report.stuck.1.iter().map(stuck_app).collect(),
         ..SparkQuotaStatus::default()
     };
     metering::store(&mut status, &report.meter);
     queue::store(&mut status, &report.queue);
+    let busy = !report.level.totals.used.is_zero() || report.level.totals.waiting_apps > 0;
     let sheet = Sheet::of_quota([&key.namespace, &key.name], &quota.rules, &report, &status.level.conditions);
-    Some(Rendered { status, sheet, busy: !report.level.totals.used.is_zero() })
+    Some(Rendered { status, sheet, busy })
 }
 
 fn pools_above(view: &View, quota: &LevelReport) -> Vec<PoolAbove> {
@@ -62,10 +65,12 @@ fn pools_above(view: &View, quota: &LevelReport) -> Vec<PoolAbove> {
         && let Some(report) = { view.ledger().pool_report(&name) }
     {
         pools.push(PoolAbove {
-            weight: pool.rules.sharing.weight as f64 / WEIGHT_ONE as f64,
+            weight: report.weight as f64 / WEIGHT_ONE as f64,
             max_running_apps: pool.rules.sharing.max_running_apps.map(i64::from),
             hard: figures(report.hard.iter()),
             committed: figures(shown(&report.totals.committed(), &report.hard)),
+            waiting: figures(shown(&report.totals.waiting, &report.hard).into_iter().filter(|(_, amount)| *amount > 0)),
+            pause: pool.rules.sharing.at(view.now).pause.as_deref().map(store_pause),
             guaranteed: figures(report.guarantee.iter()),
             fair_share: figures(report.fair_share.iter()),
             apps: AppCounts { running: report.totals.running_apps, waiting: report.totals.waiting_apps },
@@ -95,6 +100,9 @@ fn level(report: &LevelReport, generation: i64, findings: Vec<Finding>, view: &V
     };
     LevelStatus {
         observed_generation: Some(generation),
+        hard: figures(report.hard.iter()),
+        open_window: report.open_window.map(|place| place as i64),
+        held_executors: Some(totals.held_executors),
         used: all(&totals.used),
         reserved: all(&totals.reserved),
         waiting: all(&totals.waiting),
@@ -131,7 +139,7 @@ fn summary(report: &LevelReport, findings: &[Finding]) -> Summary {
             Some(_) => ">9999%".to_owned(),
             None => "-".to_owned(),
         },
-        state: trouble.map_or("OK", |kind: Kind| kind.events().0).to_owned(),
+        state: trouble.map_or("OK", |kind: Kind| kind.words().begun).to_owned(),
         fair_share: share(&report.fair_share),
         steady_fair_share: share(&report.steady_fair_share),
     }
@@ -145,6 +153,11 @@ fn top_app(app: &AppReport) -> TopApp {
         cpu: format(&Resource::Cpu, app.totals.committed().cpu),
         memory: format(&Resource::Memory, app.totals.committed().memory),
     }
+}
+
+fn stuck_app((name, stuck): &(String, Stuck)) -> StuckApp {
+    let (reason, since) = (stuck.reason().to_owned(), Time(timestamp(stuck.since)));
+    StuckApp { name: name.clone(), reason, message: stuck.to_string(), since, lent: stuck.is_lent }
 }
 
 fn waiting_app(wait: &Wait) -> WaitingApp {

@@ -42,6 +42,7 @@ impl View {
 
     pub(super) fn put_quota(&mut self, ledger: &mut Ledger, key: QuotaKey, mut quota: Box<QuotaObject>) {
         self.touched.insert(Target::Quota(key.clone()));
+        self.awaiting_template.remove(&key);
         let pools = std::mem::take(&mut quota.record.pools);
         let old = self.quotas.remove(&key);
         if old.is_none() && self.missing_quotas.get(&key).is_none() {
@@ -54,6 +55,9 @@ impl View {
             if quota.rules == old.rules {
                 // The ledger shares this copy.
                 quota.rules = old.rules.clone();
+                if quota.record.generation != old.record.generation {
+                    self.templates.note_change(&key.namespace);
+                }
                 self.quotas.insert(key, quota);
                 return;
             }
@@ -79,7 +83,11 @@ impl View {
 
     pub(super) fn remove_quota(&mut self, ledger: &mut Ledger, key: QuotaKey) {
         let Some(old) = self.quotas.remove(&key) else { return };
-        if old.rules.enforce {
+        // The grace period of a template has been that of its quotas.
+        let has_had_its_grace = old.rules.is_from_template
+            && self.templates.is_retired(&key.name, self.now, self.grace)
+            && self.templates.matching(&key.namespace).next().is_none();
+        if old.rules.enforce && !has_had_its_grace {
             self.missing_quotas.keep(key.clone(), old.rules, self.now + self.grace);
         } else {
             ledger.apply(Change::Quota(key.clone(), None), self.now);
@@ -88,10 +96,17 @@ impl View {
         self.touched.insert(Target::Quota(key));
     }
 
+    /// Whether the namespace's own quota was deleted lately, and may be about to come back.
+    pub(super) fn may_be_replacing_its_own(&self, namespace: &str) -> bool {
+        let is_own = |rules: &QuotaRules| rules.selector.is_none() && !rules.is_from_template;
+        self.missing_in(namespace).any(|(key, rules)| is_own(rules) && !self.awaiting_template.contains(key))
+    }
+
     /// A deleted quota is not needed once a new one enforces on the same applications.
     fn drop_replaced(&mut self, ledger: &mut Ledger, namespace: &str, new: &QuotaRules) {
         let replaced = self.missing_in(namespace).filter(|(_, old)| new.enforce && new.selector == old.selector);
         for key in replaced.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            self.awaiting_template.remove(&key);
             self.missing_quotas.remove(&key);
             ledger.apply(Change::Quota(key, None), self.now);
         }
@@ -106,6 +121,7 @@ impl View {
             self.unlabelled.remove(&**namespace);
         }
         self.remarked.insert(namespace.to_string());
+        self.templates.note_change(namespace);
     }
 
     /// A new process cannot know a quota that was deleted just before it started, beyond its name on the namespace.
@@ -188,6 +204,10 @@ impl View {
             let capacity = self.nodes.capacity(name, &selector, self.now, self.grace);
             rules.sharing.is_capacity_unknown |= capacity.is_empty();
             rules.sharing.is_from_nodes = true;
+            for window in &mut rules.sharing.windows {
+                window.hard =
+                    window.hard.map(|resource, hard| capacity.get(resource).map_or(hard, |has| has.min(hard)));
+            }
             rules.sharing.hard = capacity.tightest(&rules.sharing.hard);
         } else {
             self.nodes.forget_pool(name);
@@ -196,13 +216,22 @@ impl View {
     }
 
     pub(super) fn end_grace_periods(&mut self, ledger: &mut Ledger) {
-        while let Some(key) = self.missing_quotas.pop_expired(self.now) {
-            ledger.apply(Change::Quota(key.clone(), None), self.now);
+        while let Some((key, rules)) = self.missing_quotas.pop_expired(self.now) {
+            let is_covered = !self.has_own_quota(&key.namespace)
+                && self.templates.matching(&key.namespace).next().is_some_and(|(_, template)| template.enforces);
+            // It is kept on only once, in case the template's quota cannot be created.
+            if !self.awaiting_template.remove(&key) && is_covered && rules.selector.is_none() && !rules.is_from_template
+            {
+                self.missing_quotas.keep(key.clone(), rules, self.now + self.grace);
+                self.awaiting_template.insert(key.clone());
+            } else {
+                ledger.apply(Change::Quota(key.clone(), None), self.now);
+            }
             self.review_namespace(&key.namespace);
         }
         // Until pools have been listed, none is known to be gone.
         while !self.loading.contains(&Source::Pools)
-            && let Some(name) = self.missing_pools.pop_expired(self.now)
+            && let Some((name, _)) = self.missing_pools.pop_expired(self.now)
         {
             self.pass_on_pool(ledger, &name);
             self.touch_members(&name);

@@ -42,11 +42,10 @@ impl<K: Clone + Ord, V> Missing<K, V> {
     }
 
     /// Forgets one whose grace period is over.
-    pub fn pop_expired(&mut self, now: Millis) -> Option<K> {
+    pub fn pop_expired(&mut self, now: Millis) -> Option<(K, V)> {
         while let Some((end, key)) = self.ends.pop_front_if(|(end, _)| *end <= now) {
             if self.kept.get(&key).is_some_and(|(_, until)| *until == end) {
-                self.kept.remove(&key);
-                return Some(key);
+                return self.remove(&key).map(|value| (key, value));
             }
         }
         None

@@ -3,6 +3,7 @@
 mod levels;
 mod missing;
 mod nodes;
+mod templates;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,10 +11,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 use sparkquota_footprint::launcher::AppName;
-use sparkquota_ledger::{Change, Ledger, Millis, PodSet, QuotaKey, QuotaRules};
+use sparkquota_ledger::{Change, CpuSample, Ledger, Millis, PodSet, QuotaKey, QuotaRules};
 
 use missing::Missing;
 use nodes::Nodes;
+pub(crate) use templates::Step;
+use templates::Templates;
 
 use crate::api::Failure;
 use crate::status::{Record, Target};
@@ -30,7 +33,12 @@ pub struct View {
     pub(crate) grace: Millis,
     missing_quotas: Missing<QuotaKey, Arc<QuotaRules>>,
     missing_pools: Missing<String, Box<PoolObject>>,
+    /// The deleted quotas that stay in force past their grace period, until a template's takes over.
+    awaiting_template: BTreeSet<QuotaKey>,
     has_recalled_quotas: bool,
+    pub(crate) templates: Templates,
+    /// The last sample of cpu use failed.
+    pub(crate) lacks_cpu_metrics: bool,
     nodes: Nodes,
     /// The namespaces with our label.
     pub labelled: BTreeMap<String, NamespaceMarks>,
@@ -73,9 +81,11 @@ impl View {
         }
     }
 
-    /// Whether the figures can be trusted. ResourceQuotas bear on none.
+    /// Whether the figures can be trusted. Some watches bear on none.
     pub fn is_whole(&self) -> bool {
-        self.relisting.is_empty() && self.loading.iter().all(|source| *source == Source::ResourceQuotas)
+        let can_wait =
+            |source: &Source| matches!(source, Source::ResourceQuotas | Source::Templates | Source::AllNamespaces);
+        self.relisting.is_empty() && self.loading.iter().all(can_wait)
     }
 
     /// Since when pods, quotas or pools have been out of sight, once that is `long`. A CRD that is gone has no objects to see.
@@ -114,6 +124,9 @@ impl View {
                         resize_pools |= self.put(&mut ledger, source, name, item);
                     }
                     self.loading.remove(&source);
+                    if source == Source::Templates {
+                        self.templates.note_list(self.now);
+                    }
                 }
                 Input::Daemons { pods, are_all } => {
                     if are_all {
@@ -156,6 +169,13 @@ impl View {
             (None, Source::Quotas) => self.remove_quota(ledger, QuotaKey::new(&namespace, &name)),
             (Some(Item::Pool(pool)), _) => self.put_pool(ledger, name, Some(pool)),
             (None, Source::Pools) => self.put_pool(ledger, name, None),
+            (Some(Item::Template(template)), _) => {
+                self.wanted.insert(Source::AllNamespaces);
+                self.templates.put(name, Some(template), self.now);
+            }
+            (None, Source::Templates) => self.templates.put(name, None, self.now),
+            (Some(Item::AnyNamespace(facts)), _) => self.templates.put_namespace(name, Some(facts)),
+            (None, Source::AllNamespaces) => self.templates.put_namespace(name, None),
             (Some(Item::Node(node)), _) => return self.nodes.put(name, Some(node)),
             (None, Source::Nodes) => return self.nodes.put(name, None),
             (Some(Item::Namespace(marks)), _) => self.put_namespace(name, Some(marks)),
@@ -172,6 +192,15 @@ impl View {
             }
         }
         false
+    }
+
+    /// `None` if none could be taken.
+    pub(crate) fn put_cpu_sample(&mut self, sample: Option<&CpuSample>) {
+        self.ledger().add_cpu_sample(sample);
+        if std::mem::replace(&mut self.lacks_cpu_metrics, sample.is_none()) != sample.is_none() {
+            let reclaiming = self.quotas.iter().filter(|(_, quota)| quota.rules.reclaim_idle_after.is_some());
+            self.affected.extend(reclaiming.map(|(key, _)| Target::Quota(key.clone())));
+        }
     }
 
     fn put_namespace(&mut self, name: String, marks: Option<NamespaceMarks>) {

@@ -16,7 +16,7 @@ use tokio::sync::{mpsc, watch};
 
 pub(crate) use objects::ObjectName;
 pub use reduce::NamespaceMarks;
-pub(crate) use reduce::{Daemon, Item, NodeFacts};
+pub(crate) use reduce::{Daemon, Item, NamespaceFacts, NodeFacts};
 
 use crate::api::Failure;
 
@@ -32,12 +32,16 @@ pub enum Source {
     /// Those with our label.
     Namespaces,
     ResourceQuotas,
+    Templates,
+    /// For templates to choose from.
+    AllNamespaces,
 }
 
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self, self.api()) {
             (Self::Pods(PodSet::Other), _) => f.write_str("other pods"),
+            (Self::AllNamespaces, _) => f.write_str("all namespaces"),
             (Self::Daemons, _) => f.write_str("pods of DaemonSets"),
             (_, api) if api.group.is_empty() => f.write_str(&api.plural),
             (_, api) => write!(f, "{}.{}", api.plural, api.group),

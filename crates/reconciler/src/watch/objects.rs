@@ -12,7 +12,7 @@ use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
 use kube::core::DynamicResourceScope;
 use kube_runtime::watcher::{self, Event, watcher};
 use serde::Deserialize;
-use sparkquota_crd::{SparkQuota, SparkQuotaPool};
+use sparkquota_crd::{SparkQuota, SparkQuotaPool, SparkQuotaTemplate};
 use sparkquota_footprint::launcher::Object;
 use sparkquota_footprint::marks;
 
@@ -51,7 +51,8 @@ impl Source {
             Self::Quotas => ApiResource::erase::<SparkQuota>(&()),
             Self::Pools => ApiResource::erase::<SparkQuotaPool>(&()),
             Self::Nodes => ApiResource::erase::<Node>(&()),
-            Self::Namespaces => ApiResource::erase::<Namespace>(&()),
+            Self::Templates => ApiResource::erase::<SparkQuotaTemplate>(&()),
+            Self::Namespaces | Self::AllNamespaces => ApiResource::erase::<Namespace>(&()),
             Self::ResourceQuotas => ApiResource::erase::<ResourceQuota>(&()),
             Self::Declared(launcher) if let Some(kind) = launcher.kind() => ApiResource::from_gvk_with_plural(
                 &GroupVersionKind::gvk(kind.group, kind.version, kind.kind),

@@ -10,6 +10,7 @@ use sparkquota_footprint::{Labels, Resource, Resources, marks, quantity};
 use sparkquota_ledger::Millis;
 
 use super::Source;
+use crate::spec::TemplateObject;
 use crate::{PoolObject, QuotaObject, amounts};
 
 /// GKE limits the pods of every namespace, far above what most use. So a limit on a count matters only from here on.
@@ -19,6 +20,8 @@ pub(crate) enum Item {
     Declared(Box<Declared>),
     Quota(Box<QuotaObject>),
     Pool(Box<PoolObject>),
+    Template(Box<TemplateObject>),
+    AnyNamespace(NamespaceFacts),
     Node(NodeFacts),
     Namespace(NamespaceMarks),
     /// A ResourceQuota that can refuse what a job creates, with the limit that would.
@@ -37,6 +40,12 @@ pub struct NamespaceMarks {
 pub(crate) struct NodeFacts {
     pub labels: Labels,
     pub allocatable: Resources,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct NamespaceFacts {
+    pub labels: Labels,
+    pub is_terminating: bool,
 }
 
 /// A pod of a DaemonSet.
@@ -61,6 +70,11 @@ impl Item {
             Source::Declared(launcher) => Some(Self::Declared(Box::new(launcher.kind()?.reduce(object)))),
             Source::Quotas => Some(Self::Quota(Box::new(QuotaObject::of(object)))),
             Source::Pools => Some(Self::Pool(Box::new(PoolObject::of(object)))),
+            Source::Templates => Some(Self::Template(Box::new(TemplateObject::of(object)))),
+            Source::AllNamespaces => Some(Self::AnyNamespace(NamespaceFacts {
+                labels: object.metadata.labels.iter().collect(),
+                is_terminating: object.metadata.deletion_timestamp.is_some(),
+            })),
             Source::Nodes => usable_node(object).map(Self::Node),
             Source::Namespaces => Some(Self::Namespace(namespace_marks(object))),
             Source::ResourceQuotas => limit_in_the_way(object).map(Self::Overlap),

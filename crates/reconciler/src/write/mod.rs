@@ -4,14 +4,16 @@ mod events;
 mod eviction;
 mod lanes;
 pub(crate) mod lookups;
+mod marks;
 pub(crate) mod pods;
+mod termination;
 
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use kube::Client;
 use sparkquota_footprint::Uid;
-use sparkquota_ledger::{Change, Effect, Outcome};
+use sparkquota_ledger::{Change, Effect, Mark, Outcome};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
@@ -68,10 +70,15 @@ pub(crate) struct Aftermath {
     pub later: Option<BoxFuture<'static, Aftermath>>,
 }
 
-/// Two kinds of work, apart, so that a flood of events delays no release.
+type Job = BoxFuture<'static, Aftermath>;
+
+/// Three kinds of work, apart, so that a flood of events delays no release.
 pub(crate) struct Writer {
     pods: Lanes<PodJob>,
-    events: Lanes<Event>,
+    /// Loans of reservations, and time limits.
+    controls: Lanes<Job>,
+    /// Events, and the labels of waiting drivers.
+    news: Lanes<Job>,
     /// Writes being repeated, and the requests that they may have open at once.
     lingering: JoinSet<Aftermath>,
     repeats: Arc<Semaphore>,
@@ -81,7 +88,8 @@ impl Default for Writer {
     fn default() -> Self {
         Self {
             pods: Lanes::new(32, 8),
-            events: Lanes::new(2, 1),
+            controls: Lanes::new(4, 2),
+            news: Lanes::new(2, 1),
             lingering: JoinSet::new(),
             repeats: Arc::new(Semaphore::new(8)),
         }
@@ -95,6 +103,17 @@ impl Writer {
             Effect::Evict(eviction) => PodJob::Evict(Evictor::new(eviction)),
             Effect::Verify { pod, was_release } => PodJob::Verify { pod, was_release },
             Effect::Notify(notice) => return self.announce(Event::of(&notice), pen),
+            Effect::Mark(marked) => {
+                let (pod, mark) = *marked;
+                let (namespace, is_news) = (pod.namespace.clone(), matches!(mark, Mark::Waiting { .. }));
+                let job = Box::pin(marks::write(pen.clone(), pod, mark));
+                return if is_news { self.push_news(namespace, job, pen) } else { self.controls.push(namespace, job) };
+            }
+            Effect::Terminate(ending) => {
+                let quota = view.quotas.get(&ending.quota).map(|quota| quota.record.uid.clone());
+                let namespace = ending.driver.namespace.clone();
+                return self.controls.push(namespace, Box::pin(termination::carry_out(pen.clone(), ending, quota)));
+            }
             Effect::Abandoned(driver) => {
                 pen.board.counters.count_abandoned(&driver.quota, driver.gateway);
                 let quota = view.quotas.get(&driver.quota).map(|quota| quota.record.uid.as_str());
@@ -105,9 +124,13 @@ impl Writer {
     }
 
     pub fn announce(&mut self, event: Event, pen: &Pen) {
+        self.push_news(event.namespace.clone(), Box::pin(event.send(pen.clone())), pen);
+    }
+
+    fn push_news(&mut self, namespace: Arc<str>, job: Job, pen: &Pen) {
         const MOST_QUEUED: usize = 1000;
-        if self.events.queued(&event.namespace) < MOST_QUEUED {
-            self.events.push(event.namespace.clone(), event);
+        if self.news.queued(&namespace) < MOST_QUEUED {
+            self.news.push(namespace, job);
         } else {
             pen.health.dropped_events.inc();
         }
@@ -115,7 +138,8 @@ impl Writer {
 
     pub fn dispatch(&mut self, pen: &Pen) {
         self.pods.dispatch(|job| pods::carry_out(pen.clone(), job, self.repeats.clone()));
-        self.events.dispatch(|event| event.send(pen.clone()));
+        self.controls.dispatch(|job| job);
+        self.news.dispatch(|job| job);
     }
 
     /// Nothing is lost if this is cancelled.
@@ -123,7 +147,8 @@ impl Writer {
         let mut done = tokio::select! {
             Some(Ok(done)) = self.lingering.join_next() => done,
             done = self.pods.finished() => done,
-            done = self.events.finished() => done,
+            done = self.controls.finished() => done,
+            done = self.news.finished() => done,
         };
         if let Some(later) = done.later.take() {
             self.lingering.spawn(later);

@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::PodSchedulingGate;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use sparkquota_footprint::{Role, marks};
+use sparkquota_footprint::{Lifted, Role, marks};
 use sparkquota_ledger::{Answer, Change, Eviction, Outcome, PodRef, QuotaKey, Release};
 use tokio::sync::Semaphore;
 
@@ -31,9 +31,12 @@ pub(crate) fn release_patch(uid: &str, release: Option<&Release>) -> Value {
         marks::FLOOR: stamp.and_then(|stamp| stamp.floor.as_ref()).map(|floor| floor.to_list()),
         marks::RELEASED: stamp.and(release).map(|release| (release.at / 1000).to_string()),
         marks::ORDER: release.and_then(|release| release.order).map(|order| order.to_string()),
+        marks::LIFTED: stamp.is_none().then(|| if release.is_some() { Lifted::NoQuota } else { Lifted::ByHand }.name()),
+        marks::LENT: null,
+        marks::EXECUTORS: null,
     });
     json!({
-        "metadata": {"uid": uid, "annotations": annotations},
+        "metadata": {"uid": uid, "annotations": annotations, "labels": {marks::WAITING: null, marks::WAITING_IN: null}},
         "spec": {"schedulingGates": [{"$patch": "delete", "name": marks::GATE}]},
     })
 }

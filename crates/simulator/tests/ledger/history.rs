@@ -1,13 +1,15 @@
 //! Random trees, jobs and mishaps.
 
 use fastrand::Rng;
+use jiff::civil::time;
 use sparkquota_footprint::{Phase, Resource};
-use sparkquota_ledger::{Ledger, Ordering, Policy, QuotaKey, UserOverride, WEIGHT_ONE};
+use sparkquota_ledger::{Cap, Control, Ledger, Ordering, Policy, QuotaKey, UserOverride, WEIGHT_ONE, Window};
 use sparkquota_simulator::describe::{App, GI, Launch, Level, Work, app, cpu, gpu, member, pod_size, pool, quota};
 use sparkquota_simulator::{Cluster, Successor, uid};
 
 use crate::promises;
 use crate::truth::{Truth, quota_of};
+use crate::windows::daily;
 
 pub fn one_in(rng: &mut Rng, chances: u32) -> bool {
     rng.u32(0..chances) == 0
@@ -30,6 +32,13 @@ pub struct Features {
     pub slow_terminations: bool,
     pub unqueued_pods: bool,
     pub other_gates: bool,
+    /// Drivers that ask for no executor for a while.
+    pub sleepers: bool,
+    pub boosts_and_caps: bool,
+    pub pauses: bool,
+    pub windows: bool,
+    pub time_limits: bool,
+    pub idlers: bool,
 }
 
 impl Features {
@@ -46,6 +55,12 @@ impl Features {
             slow_terminations: has(),
             unqueued_pods: has(),
             other_gates: has(),
+            sleepers: has(),
+            boosts_and_caps: has(),
+            pauses: has(),
+            windows: has(),
+            time_limits: has() && has(),
+            idlers: has(),
         }
     }
 }
@@ -127,6 +142,54 @@ impl History {
         })
     }
 
+    /// It turns within the first minutes, while jobs come and go.
+    fn with_window(&mut self, level: Level) -> Level {
+        if !self.features.windows || self.rng.bool() {
+            return level;
+        }
+        let [from, to] = [(); 2]
+            .map(|()| pick(&mut self.rng, [time(0, 1, 0, 0), time(0, 2, 0, 0), time(0, 3, 0, 0), time(23, 0, 0, 0)]));
+        level.window(Window { hard: cpu(self.rng.u32(4..24)), ..daily(from, to) })
+    }
+
+    /// Every driver asks for its executors, and every pause ends.
+    pub fn wake_and_resume(&mut self) {
+        for index in 0..self.cluster.jobs().len() {
+            self.cluster.job_mut(index).app.is_asleep = false;
+        }
+        for level in self.levels().into_iter().filter(|_| self.features.pauses) {
+            self.cluster.put(level.sharing(|sharing| sharing.pause = None));
+        }
+    }
+
+    fn levels(&self) -> Vec<Level> {
+        let quotas = self.cluster.quotas.iter().map(|(key, rules)| Level::Quota(key.clone(), rules.clone()));
+        quotas.chain(self.cluster.pools.iter().map(|(name, rules)| Level::Pool(name.clone(), rules.clone()))).collect()
+    }
+
+    fn pause_or_resume(&mut self) {
+        let level = self.rng.choice(self.levels()).unwrap();
+        let until = self.rng.bool().then(|| self.cluster.now + self.rng.i64(1..60_000));
+        self.cluster.put(if self.rng.bool() { level.paused("", until) } else { level.sharing(|it| it.pause = None) });
+    }
+
+    fn boost_or_cap(&mut self) {
+        let Some(job) = self.rng.choice(self.cluster.jobs()) else { return };
+        let (id, quota, rng) = (job.app.id().id.to_string(), quota_of(job).to_string(), &mut self.rng);
+        self.cluster.edit_quota(&quota, |rules| match rng.u32(0..5) {
+            0 | 1 => drop(rules.boosts.insert(id, Control::default())),
+            2 | 3 => drop(rules.caps.insert(id, Cap { executors: rng.u32(0..4), control: Control::default() })),
+            _ => drop((rules.boosts.pop_first(), rules.caps.pop_first())),
+        });
+    }
+
+    /// Every other job is idle.
+    pub fn sample_cpu(&mut self) {
+        if self.features.idlers {
+            self.cluster.sample_cpu(|job| job.app.name.ends_with(['0', '2', '4', '6', '8']));
+        }
+    }
+
     fn put_pool(&mut self, index: usize) {
         let mut level = pool(&format!("p{index}"));
         if index == 0 {
@@ -138,6 +201,7 @@ impl History {
         if index == 0 || one_in(&mut self.rng, 3) {
             level = self.with_preemption(level);
         }
+        let level = self.with_window(level);
         self.cluster.put(level);
     }
 
@@ -155,8 +219,17 @@ impl History {
         if one_in(&mut self.rng, 3) {
             level = self.with_preemption(level);
         }
-        let rng = &mut self.rng;
+        let level = self.with_window(level);
+        let (rng, features) = (&mut self.rng, self.features);
         self.cluster.put(level.rules(|rules| {
+            if features.sleepers {
+                rules.start_timeout = pick(rng, [15_000, 40_000]);
+            }
+            if features.time_limits {
+                rules.max_wait = rng.bool().then(|| pick(rng, [30_000, 600_000]));
+                rules.max_run = rng.bool().then(|| pick(rng, [40_000, 600_000]));
+            }
+            rules.reclaim_idle_after = (features.idlers && !one_in(rng, 4)).then(|| pick(rng, [1000, 20_000]));
             rules.ordering = pick(rng, [Ordering::Fair, Ordering::Fifo]);
             rules.gang = one_in(rng, 4);
             rules.reject_when_full = one_in(rng, 4);
@@ -228,6 +301,7 @@ impl History {
             app.ungated = true;
             app.footprint.driver.cpu *= pick(rng, [1, 1, 500]);
         }
+        app.is_asleep = features.sleepers && has_driver && one_in(rng, 3);
         app.has_other_gate = features.other_gates && !app.ungated && one_in(rng, 4);
         app
     }
@@ -260,6 +334,8 @@ impl History {
                 let index = self.rng.usize(0..self.cluster.pools.len());
                 self.put_pool(index);
             }
+            10 if self.features.pauses => self.pause_or_resume(),
+            11 | 12 if self.features.boosts_and_caps => self.boost_or_cap(),
             _ => (0..pick(&mut self.rng, [0, 1, 1, 1, 4])).for_each(|_| self.submit_random()),
         }
     }
@@ -268,6 +344,7 @@ impl History {
         let (now, index) = (self.cluster.now, self.rng.usize(0..self.cluster.jobs().len()));
         self.lift_other_gate(index);
         let (job, rng) = (self.cluster.job_mut(index), &mut self.rng);
+        job.app.is_asleep &= rng.bool();
         let count = job.app.footprint.count;
         match rng.u32(0..8) {
             _ if job.is_over() => {}

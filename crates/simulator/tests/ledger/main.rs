@@ -2,6 +2,7 @@
 
 mod backfill;
 mod chargeback;
+mod controls;
 mod hard_cases;
 mod history;
 mod history_limits;
@@ -14,12 +15,17 @@ mod pools;
 mod preemption;
 mod progress;
 mod promises;
+mod reclaiming;
 mod recorded;
 mod records;
 mod recount;
+mod remedies;
 mod seeds;
 mod shares;
 mod simulation;
+mod stuck;
+mod telling;
 mod truth;
 mod user_reports;
 mod users;
+mod windows;

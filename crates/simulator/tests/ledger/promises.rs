@@ -17,7 +17,21 @@ pub fn audit(cluster: &Cluster, landed: Landed) {
         Landed::Release { pod, decided } if decided > cluster.edited => Truth::of(cluster).check_release(pod, decided),
         Landed::Release { .. } => {}
         Landed::Eviction { pod, decided } => check_eviction(cluster, pod, decided),
+        Landed::Termination { driver, decided } if decided > cluster.edited => check_termination(cluster, driver),
+        Landed::Termination { .. } => {}
     }
+}
+
+fn check_termination(cluster: &Cluster, driver: Uid) {
+    let job = &cluster.jobs()[job_of(driver)];
+    let rules = Truth::of(cluster).rules(job);
+    let is_past = |since: Option<Millis>, most: Option<Millis>| {
+        since.zip(most).is_some_and(|(since, most)| cluster.now - since > most)
+    };
+    // A run counts from the decision to release it.
+    let released = job.driver().and_then(|pod| pod.released.or((!pod.held).then_some(pod.created))).map(|it| it * 1000);
+    let is_due = is_past(Some(job.submitted), rules.max_wait) || is_past(released, rules.max_run);
+    assert!(is_due || job.is_over() || job.refused > 0, "promise 5: {} is ended", job.app.name);
 }
 
 fn check_eviction(cluster: &Cluster, uid: Uid, decided: Millis) {
@@ -36,8 +50,13 @@ impl Truth<'_> {
     fn check_release(&self, uid: Uid, decided: Millis) {
         let job = &self.cluster.jobs()[job_of(uid)];
         let pod = job.pod(uid).unwrap();
-        if job.is_over() {
+        if job.is_over() || self.has_turned_since(decided) {
             return;
+        }
+        let is_beyond_floor = job.running() >= job.minimum.max(1) as usize && !is_misdeclared(job) && !job.app.ungated;
+        if job.shrank < decided - self.cluster.faults.lag && job.refused == 0 {
+            let is_stopped = pod.shape.role == Role::Driver || (is_beyond_floor && job.evictions == 0);
+            assert!(!(is_stopped && self.is_paused_at(job, decided)), "{} is released in a pause", pod.name);
         }
         let after = self.after(job, pod);
         // Room that was reserved stays its owner's, even if a limit has been lowered or passed since.
@@ -91,6 +110,7 @@ impl Truth<'_> {
             let (least, most) = (sum(&jobs, |job| self.at_least(job)), sum(&jobs, |job| self.at_most(job)));
             assert_eq!(totals.committed().max(&least).min(&most), totals.committed(), "promise 3: floors of {key}");
         }
+        self.check_controls();
         for job in self.jobs.iter().filter(|job| !job.is_over() && job.pods().any(|pod| pod.held)) {
             let (name, held) = (&job.app.name, self.held(job));
             let is_owed = |pod: &&PodFacts| self.after(job, pod) == self.at_least(job);
@@ -102,6 +122,29 @@ impl Truth<'_> {
                 reason => held.iter().any(|pod| self.is_true(reason, job, pod)),
             };
             assert!(is_true, "promise 4: it is untrue that {wait:?}");
+        }
+    }
+
+    /// Caps and time limits are kept.
+    fn check_controls(&self) {
+        let now = self.cluster.now;
+        for job in self.jobs.iter().filter(|job| !job.is_over()) {
+            let (name, rules) = (&job.app.name, self.rules(job));
+            let is_plain = !is_misdeclared(job) && !job.app.ungated && job.app.protected == 0;
+            if let Some(cap) = self.cap(job).filter(|_| is_plain && self.cluster.faults.refused_percent == 0) {
+                let is_kept = job.running() <= cap.max(job.minimum as usize).max(1);
+                assert!(is_kept || now - self.cluster.edited < REFUSAL_PAUSE, "{name} is above its cap");
+            }
+            if let Some(driver) =
+                job.driver().filter(|it| !it.has_other_gate && self.cluster.faults.refused_percent == 0)
+            {
+                let (since, most) =
+                    if driver.held { (Some(job.submitted), rules.max_wait) } else { (job.started_at, rules.max_run) };
+                let ends = since
+                    .zip(most)
+                    .map_or(Millis::MAX, |(since, most)| (since + most).max(self.cluster.edited) + 2 * REFUSAL_PAUSE);
+                assert!(now <= ends, "{name} is past its time limit");
+            }
         }
     }
 
@@ -150,6 +193,12 @@ impl Truth<'_> {
                 is_guarded && (!job.is_started() || is_misdeclared(job) || job.running() == 0)
             }
             Reason::Claimed => self.may_be_claimed(job),
+            Reason::Paused => self.is_paused_at(job, self.cluster.now),
+            Reason::Capped => self.cap(job).is_some_and(|cap| job.executors().filter(|it| !it.held).count() >= cap),
+            Reason::WindowClosed => {
+                let need = if job.is_started() { &driver_size(job) + &pod.shape.size } else { after };
+                !self.can_ever_have(job, &need) && path.iter().any(|node| !self.sharing(node).windows.is_empty())
+            }
             Reason::UnknownCapacity
             | Reason::BudgetSpent
             | Reason::Sizing
@@ -187,7 +236,10 @@ impl Truth<'_> {
 
     fn is_preempting_for_leaving_pods(&self) -> bool {
         let is_leaving = |job: &&Job| job.pods().any(|pod| pod.phase != Phase::Live && self.is_counted(pod));
-        let preempts = |job: &&Job| self.policies(job).iter().any(|policy| *policy != Policy::Never);
+        let preempts = |job: &&Job| {
+            self.policies(job).iter().any(|policy| *policy != Policy::Never)
+                || self.rules(job).reclaim_idle_after.is_some()
+        };
         self.jobs.iter().any(is_leaving) && self.jobs.iter().any(preempts)
     }
 
@@ -222,7 +274,8 @@ impl Truth<'_> {
         for job in self.jobs.iter().filter(|job| !job.is_over()) {
             let (path, held) = (self.path(job), self.held(job));
             let [pod] = held[..] else { continue };
-            if path.len() == 1 || self.policies(job).contains(&Policy::Never) {
+            let is_idle = self.cluster.ledger.apps().any(|app| app.name == job.app.id() && app.idle_since.is_some());
+            if is_idle || path.len() == 1 || self.policies(job).contains(&Policy::Never) {
                 continue;
             }
             let wait = self.cluster.wait(&job.app.name);

@@ -117,7 +117,7 @@ fn oom_kills_evictions_and_samples_of_cpu_count_once_across_failovers() {
     sample.insert("etl", "job-driver", 100);
     sample.insert("etl", "job-exec-1", 400);
     sample.insert("other", "job-exec-2", 1000);
-    cluster.ledger.add_cpu_sample(&sample);
+    cluster.ledger.add_cpu_sample(Some(&sample));
     cluster.pass(2 * MINUTE);
     for _ in 0..2 {
         cluster.job_mut(0).edit(uid(0, 1), |pod| (pod.phase, pod.shape.fate.is_oom_killed) = (Phase::Finished, true));

@@ -9,13 +9,14 @@ use sparkquota_simulator::{Cluster, Faults, Job};
 use crate::history::{History, one_in, pick};
 use crate::promises::{audit, check_others_agree};
 use crate::seeds::for_each_seed;
-use crate::truth::{Truth, driver_size, is_misdeclared, is_stream, quota_of, sum};
+use crate::truth::{Truth, driver_size, is_lent, is_misdeclared, is_stream, quota_of, sum};
 
 const MINUTE: Millis = 60_000;
 
 impl History {
     fn step(&mut self, time: Millis) {
         self.cluster.advance(time);
+        self.sample_cpu();
         Truth::of(&self.cluster).check_at_rest();
         if one_in(&mut self.rng, 4) {
             check_others_agree(&mut self.cluster);
@@ -23,7 +24,7 @@ impl History {
     }
 
     /// Jobs come, go and fail, while the API server lags, refuses and loses replies.
-    fn churn(&mut self) {
+    pub fn churn(&mut self) {
         let rng = &mut self.rng;
         let (lag, failing) = (pick(rng, [0, 0, 1000, 4000]), pick(rng, [0, 0, 0, 10]));
         self.cluster.faults = Faults {
@@ -71,8 +72,14 @@ impl History {
             );
         }
         let features = self.features;
-        let always_can = !features.edits && !features.unqueued_pods && !features.disruption_budgets;
+        let always_can =
+            !features.edits && !features.windows && !features.unqueued_pods && !features.disruption_budgets;
         Truth::of(&self.cluster).check_guarantees(always_can);
+        for job in self.cluster.jobs().iter().filter(|job| job.app.is_asleep && job.is_started() && !job.app.ungated) {
+            // One that was just released has its timeout yet to come.
+            let is_new = job.started_at.is_some_and(|started| self.cluster.now - started < 2 * MINUTE);
+            assert!(is_lent(job) || is_new, "promise 4: {} keeps room that it does not use", job.app.name);
+        }
         for (index, work) in work.into_iter().enumerate() {
             self.cluster.job_mut(index).app.work = work;
         }
@@ -80,6 +87,7 @@ impl History {
 
     /// The streams are stopped. Then every job must finish, but for those that can never fit.
     fn drain(&mut self) {
+        self.wake_and_resume();
         for index in 0..self.cluster.jobs().len() {
             if is_stream(&self.cluster.jobs()[index]) {
                 self.cluster.job_mut(index).app.work = Work::Fixed(MINUTE);
@@ -101,6 +109,7 @@ impl History {
             let may_start = |job: &&&Job| job.is_started() || truth.can_ever_have(job, &truth.floor(job));
             let Some(stuck) = truth.jobs.iter().filter(may_start).find(|job| !job.is_over()) else { return };
             // The ceiling wins over an executor that is larger than declared, and then its owner gives up.
+            let features = self.features;
             let is_doomed = |job: &&&Job| {
                 let needs = if job.app.is_barrier || job.app.real_executor.is_none() { job.minimum } else { 1 };
                 let others = job.executors().filter(|pod| pod.shape.profile != 0 && !pod.held);
@@ -109,7 +118,11 @@ impl History {
                 let beside =
                     |other: &Job| if is_misdeclared(other) { driver_size(other) } else { truth.at_most(other) };
                 let is_guarded = truth.policies(job).iter().any(|policy| *policy != sparkquota_ledger::Policy::Never);
-                job.is_started() && is_misdeclared(job) && !truth.fits_beside(job, &whole, &beside, is_guarded)
+                // It also wins over a lent floor, where room has been taken away since.
+                let has_lost_room = is_lent(job) && (features.edits || features.windows || features.unqueued_pods);
+                job.is_started()
+                    && (is_misdeclared(job) || has_lost_room)
+                    && !truth.fits_beside(job, &whole, &beside, is_guarded)
             };
             let doomed = truth.jobs.iter().find(is_doomed).map(|job| job.app.name.clone());
             let doomed = doomed.unwrap_or_else(|| panic!("promises 3 and 4: {} never finishes", stuck.app.name));
@@ -121,6 +134,7 @@ impl History {
     fn keep_busy(&mut self, bound: Millis) {
         const IN_LINE: usize = 3;
         let mut could_since: BTreeMap<String, Millis> = BTreeMap::new();
+        self.wake_and_resume();
         let began = self.cluster.now;
         for round in 0.. {
             for quota in self.quotas.clone() {

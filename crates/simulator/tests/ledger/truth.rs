@@ -1,8 +1,8 @@
 //! What is so in a simulated cluster, worked out from its objects alone and apart from the ledger's own arithmetic.
 //! Only guarantees are taken from the ledger; `shares.rs` checks those.
 
-use sparkquota_footprint::{Limits, Phase, PodFacts, Resources};
-use sparkquota_ledger::{Policy, QuotaKey, QuotaRules, Sharing};
+use sparkquota_footprint::{Limits, Phase, PodFacts, Resource, Resources};
+use sparkquota_ledger::{Millis, Policy, QuotaKey, QuotaRules, Sharing};
 use sparkquota_simulator::describe::Work;
 use sparkquota_simulator::{Cluster, Job};
 
@@ -25,6 +25,21 @@ pub fn is_misdeclared(job: &Job) -> bool {
     job.app.real_executor.is_some() || job.pods().any(|pod| pod.shape.profile != 0)
 }
 
+pub fn is_lent(job: &Job) -> bool {
+    job.driver().is_some_and(|driver| driver.shape.lent.is_some()) && job.executors().all(|pod| pod.held)
+}
+
+/// Here a level has at most one window, which is in UTC, is for every day, and limits cpu.
+fn in_open_window(sharing: &Sharing, now: Millis) -> Option<Sharing> {
+    let window = sharing.windows.first()?;
+    let minute = |time: jiff::civil::Time| Millis::from(time.hour()) * 60 + Millis::from(time.minute());
+    let (from, to, now) = (minute(window.from), minute(window.to), now / 60_000 % 1440);
+    let is_open = if from < to { from <= now && now < to } else { from <= now || now < to };
+    let mut replaced = sharing.clone();
+    replaced.hard.set(&Resource::Cpu, window.hard.get(&Resource::Cpu)?);
+    is_open.then_some(replaced)
+}
+
 pub fn is_stream(job: &Job) -> bool {
     job.app.work == Work::Endless
 }
@@ -39,19 +54,48 @@ pub struct Truth<'a> {
     pub cluster: &'a Cluster,
     /// The jobs that have a pod other than a finished driver.
     pub jobs: Vec<&'a Job>,
+    /// The levels whose window is open.
+    in_window: Vec<(Node, Sharing)>,
 }
 
 impl<'a> Truth<'a> {
     pub fn of(cluster: &'a Cluster) -> Self {
         let is_present = |job: &&Job| !job.is_over() || job.pods().any(|pod| pod.phase != Phase::Finished);
-        Self { cluster, jobs: cluster.jobs().iter().filter(is_present).collect() }
+        let mut in_window = Vec::new();
+        for (key, rules) in &cluster.quotas {
+            in_window.extend(in_open_window(&rules.sharing, cluster.now).map(|it| (Node::Quota(key.clone()), it)));
+        }
+        for (name, rules) in &cluster.pools {
+            in_window.extend(in_open_window(&rules.sharing, cluster.now).map(|it| (Node::Pool(name.clone()), it)));
+        }
+        Self { cluster, jobs: cluster.jobs().iter().filter(is_present).collect(), in_window }
+    }
+
+    /// Whether a window has opened or closed since then.
+    pub fn has_turned_since(&self, since: Millis) -> bool {
+        let quotas = self.cluster.quotas.values().map(|rules| &rules.sharing);
+        let mut all = quotas.chain(self.cluster.pools.values().map(|rules| &rules.sharing));
+        all.any(|sharing| in_open_window(sharing, since) != in_open_window(sharing, self.cluster.now))
+    }
+
+    pub fn is_paused_at(&self, job: &Job, time: Millis) -> bool {
+        let lasts =
+            |node: &Node| self.sharing(node).pause.as_ref().is_some_and(|it| it.until.is_none_or(|until| time < until));
+        self.path(job).iter().any(lasts)
+    }
+
+    pub fn cap(&self, job: &Job) -> Option<usize> {
+        Some(self.rules(job).caps.get(&*job.app.id().id)?.executors as usize)
     }
 
     pub fn rules(&self, job: &Job) -> &'a QuotaRules {
         &self.cluster.quotas[&quota_of(job)]
     }
 
-    pub fn sharing(&self, node: &Node) -> &'a Sharing {
+    pub fn sharing(&self, node: &Node) -> &Sharing {
+        if let Some((_, sharing)) = self.in_window.iter().find(|(known, _)| known == node) {
+            return sharing;
+        }
         match node {
             Node::Quota(key) => &self.cluster.quotas[key].sharing,
             Node::Pool(name) => &self.cluster.pools[name].sharing,
@@ -115,7 +159,7 @@ impl<'a> Truth<'a> {
 
     /// The most that it may have committed: with its floor as declared, of use to it or not.
     pub fn at_most(&self, job: &Job) -> Resources {
-        if job.is_started() { self.used(job).max(&self.floor(job)) } else { self.used(job) }
+        if job.is_started() && !is_lent(job) { self.used(job).max(&self.floor(job)) } else { self.used(job) }
     }
 
     /// What it surely has. A floor for other executors than the real ones promises nothing.

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
-use sparkquota_crd::{SparkQuota, SparkQuotaArchive, SparkQuotaHistory, SparkQuotaPool};
+use sparkquota_crd::{SparkQuota, SparkQuotaArchive, SparkQuotaHistory, SparkQuotaPool, SparkQuotaTemplate};
 use sparkquota_e2e::cluster::HOME;
 use sparkquota_e2e::tools::{self, workspace};
 use sparkquota_footprint::spark::defaults;
@@ -51,8 +51,14 @@ fn main() -> ExitCode {
         format!("# {NOTICE}\n{}\n", documents.iter().map(|text| text.trim_end()).collect::<Vec<_>>().join("\n---\n"))
     };
 
-    let crds = [SparkQuota::crd(), SparkQuotaPool::crd(), SparkQuotaHistory::crd(), SparkQuotaArchive::crd()]
-        .map(|crd| json!(crd));
+    let crds = [
+        SparkQuota::crd(),
+        SparkQuotaPool::crd(),
+        SparkQuotaHistory::crd(),
+        SparkQuotaArchive::crd(),
+        SparkQuotaTemplate::crd(),
+    ]
+    .map(|crd| json!(crd));
     // With these marks, the documented `helm install` takes them over.
     let adoptable = crds.clone().map(|mut crd| {
         crd["metadata"]["labels"] = json!({"app.kubernetes.io/managed-by": "Helm"});
@@ -62,7 +68,8 @@ fn main() -> ExitCode {
     });
     put("crds/sparkquotas.yaml", manifest(&adoptable[..1]));
     put("crds/sparkquotapools.yaml", manifest(&adoptable[1..2]));
-    put("crds/history.yaml", manifest(&adoptable[2..]));
+    put("crds/history.yaml", manifest(&adoptable[2..4]));
+    put("crds/sparkquotatemplates.yaml", manifest(&adoptable[4..]));
     // As templates, unlike in a chart's crds/ folder, they are upgraded. The annotation keeps them, and users' quotas.
     let kept = crds.clone().map(|mut crd| {
         crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});

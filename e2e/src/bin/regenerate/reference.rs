@@ -23,8 +23,9 @@ fn rows(path: &str, schema: &Value, out: &mut String) {
             .map(|value| format!("`{}`", value.to_string().trim_matches('"')));
         let meaning = field["description"].as_str().unwrap_or_default().replace('\n', " ");
         writeln!(out, "| `{path}` | {kind} | {} | {meaning} |", default.unwrap_or_default()).unwrap();
-        // Kubernetes documents these two.
-        if name != "selector" && name != "conditions" {
+        // Kubernetes documents the first three, and a template's quota is a SparkQuota's spec.
+        if !["selector", "namespaceSelector", "conditions", "quota"].contains(&name.as_str()) {
+            rows(&format!("{path}.*"), &field["additionalProperties"], out);
             rows(&path, field, out);
             rows(&format!("{path}[]"), &field["items"], out);
         }

@@ -2,6 +2,8 @@
 //!
 //! Nothing is evicted unless the request will then fit, and the request gets a claim to the room.
 
+mod caps;
+mod idle;
 mod in_pool;
 mod in_quota;
 mod round;
@@ -9,6 +11,8 @@ mod spare;
 
 use sparkquota_footprint::Resources;
 
+pub(super) use caps::plan_for_cap;
+use idle::IdleApps;
 use round::{Granted, Round};
 
 use super::past_evictions::PastEvictions;
@@ -71,7 +75,9 @@ pub(super) fn plan(
     }
     let mut plan = Plan::default();
     let mut granted = Granted::default();
-    if !needs.is_empty() || !standing.is_empty() {
+    let mut idle = IdleApps::below(usage, root);
+    let may_reclaim = !idle.is_empty() && !states.is_empty();
+    if !needs.is_empty() || !standing.is_empty() || may_reclaim {
         // Earlier evictions come first. One that was refused leaves its claim short.
         let mut round = Round::new(usage, root, past);
         standing.sort_by_key(|(_, claim)| claim.since);
@@ -81,6 +87,10 @@ pub(super) fn plan(
         }
         if is_due || is_short {
             needs.sort_by_key(|(need, at)| (need.order(), usage.quotas()[states[*at].0].key()));
+            // Idle executors go before any that work.
+            for (quota, _) in states.iter().filter(|_| may_reclaim) {
+                idle.serve(&mut round, &Fit::new(usage, *quota));
+            }
             serve(&mut round, &needs, states);
         } else {
             round.retry_at(usage.now());

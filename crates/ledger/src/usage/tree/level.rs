@@ -5,7 +5,7 @@ use std::fmt;
 use slotmap::SlotMap;
 use sparkquota_footprint::{Limits, Resources};
 
-use crate::model::{LevelId, Load, Preemption, PreemptionRules, QuotaId, QuotaKey, Sharing, Totals};
+use crate::model::{LevelId, Load, Millis, Preemption, PreemptionRules, QuotaId, QuotaKey, Sharing, Totals, Unseen};
 
 /// The most pools on one path. It bounds the work of each change.
 pub const MAX_DEPTH: usize = 8;
@@ -48,7 +48,11 @@ impl fmt::Display for Member {
 
 pub(crate) struct Level {
     pub(super) member: Member,
+    /// As it is in force now.
     pub(super) own: Sharing,
+    /// As it was written, if it depends on the time.
+    pub(super) timed: Option<Box<Sharing>>,
+    pub(super) unseen: Option<Box<Unseen>>,
     pub(super) totals: Totals,
     pub(super) load: Load,
 
@@ -58,8 +62,11 @@ pub(crate) struct Level {
     pub(super) ceiling: Limits,
     pub(super) preemption: PreemptionRules,
     pub(super) is_guarded: bool,
+    pub(super) paused_by: Option<LevelId>,
 
     pub(super) guarantee: Resources,
+    /// A window names a guarantee here, or below.
+    pub(super) guarantee_varies: bool,
     pub(super) floor_ceiling: Limits,
     pub(super) fair: Limits,
     pub(super) steady: Limits,
@@ -67,11 +74,24 @@ pub(crate) struct Level {
     pub(super) counted_active: bool,
 }
 
+/// What is in force, and what must be kept to work that out again.
+pub(super) fn resolve(stated: Sharing, now: Millis) -> (Sharing, Option<Box<Sharing>>) {
+    if stated.windows.is_empty() && stated.pause.is_none() {
+        return (stated, None);
+    }
+    (Sharing { windows: Vec::new(), ..stated.at(now) }, Some(Box::new(stated)))
+}
+
 impl Level {
     /// With no parent and nothing charged to it.
-    pub(super) fn new(member: Member, own: Sharing) -> Self {
+    pub(super) fn new(member: Member, stated: Sharing, now: Millis) -> Self {
+        let (own, timed) = resolve(stated, now);
         Self {
             member,
+            timed,
+            unseen: None,
+            paused_by: None,
+            guarantee_varies: false,
             ceiling: own.hard.clone(),
             floor_ceiling: own.hard.clone(),
             own,
@@ -100,9 +120,23 @@ impl Level {
         }
     }
 
-    /// What its spec says.
+    /// What its spec says for this moment.
     pub fn own(&self) -> &Sharing {
         &self.own
+    }
+
+    /// What its spec says, with all its windows.
+    pub fn stated(&self) -> &Sharing {
+        self.timed.as_deref().unwrap_or(&self.own)
+    }
+
+    /// The nearest level on its path that is paused.
+    pub fn paused_by(&self) -> Option<LevelId> {
+        self.paused_by
+    }
+
+    pub fn unseen(&self) -> Option<&Unseen> {
+        self.unseen.as_deref()
     }
 
     pub fn totals(&self) -> &Totals {

@@ -3,6 +3,7 @@
 mod level;
 mod links;
 mod shares;
+mod turns;
 
 use std::collections::BTreeSet;
 use std::ops::Index;
@@ -16,7 +17,8 @@ use links::PoolsByName;
 use shares::Among;
 
 use super::account::Account;
-use crate::model::{LevelId, Load, Millis, PoolRules, QuotaId, QuotaKey, QuotaRules, Totals};
+use crate::deadlines::Deadlines;
+use crate::model::{LevelId, Load, Millis, PoolRules, QuotaId, QuotaKey, QuotaRules, Totals, Unseen, earliest};
 
 /// Work that takes time in proportion to a whole tree is repeated no sooner than this. So a small tree is always up to
 /// date, and a burst of changes in a large one costs a fixed part of the time.
@@ -29,7 +31,9 @@ pub(crate) fn pause_after_visiting(items: usize) -> Millis {
 pub(super) struct Settled {
     /// Links or guarantees were worked out anew.
     pub reshaped: bool,
-    /// The quotas whose `ceiling` or `floor_ceiling` moved.
+    /// The levels at which a window opened or closed, or a pause ended.
+    pub turned: Vec<LevelId>,
+    /// The quotas whose `ceiling`, `floor_ceiling` or `paused_by` moved.
     pub resized: Vec<QuotaId>,
     /// The roots whose shares were solved.
     pub solved: Vec<LevelId>,
@@ -45,6 +49,7 @@ pub(crate) struct Tree {
     stale_guarantees: BTreeSet<LevelId>,
     stale_shares: BTreeSet<LevelId>,
     next_solve: Millis,
+    turns: Deadlines<LevelId>,
     revision: u64,
 }
 
@@ -115,24 +120,52 @@ impl Tree {
     }
 
     pub(super) fn next_deadline(&self) -> Option<Millis> {
+        earliest(self.next_solve(), self.turns.next())
+    }
+
+    /// The next [`Tree::settle`] does all its work, however large the tree.
+    pub(super) fn solve_at_once(&mut self) {
+        self.next_solve = 0;
+    }
+
+    fn next_solve(&self) -> Option<Millis> {
         (!self.stale_guarantees.is_empty() || !self.stale_shares.is_empty()).then_some(self.next_solve)
     }
 
-    pub(super) fn put_pool(&mut self, name: String, rules: Option<PoolRules>) {
+    pub(super) fn put_pool(&mut self, name: String, rules: Option<PoolRules>, now: Millis) {
         let known = self.pool(&name);
+        if known.and_then(|id| self.pool_rules(id)) == rules {
+            return;
+        }
         let Some(PoolRules { sharing, preemption }) = rules else {
             self.remove_pool(&name);
             return;
         };
+        self.links_are_stale = true;
         let member = Member::Pool { name: name.as_str().into(), preemption: Box::new(preemption) };
-        if let Some(level) = known.map(|id| &mut self.levels[id]) {
-            let is_same = matches!(&level.member, Member::Pool { preemption: old, .. } if **old == preemption);
-            self.links_are_stale |= !is_same || level.own != sharing;
-            level.member = member;
-            level.own = sharing;
-        } else {
+        let id = match known {
+            Some(id) => {
+                let level = &mut self.levels[id];
+                level.member = member;
+                (level.own, level.timed) = level::resolve(sharing, now);
+                id
+            }
+            None => self.levels.insert(Level::new(member, sharing, now)),
+        };
+        self.pools.insert(name.into(), id);
+        self.schedule_turn(id, now);
+    }
+
+    /// `None` for a quota.
+    pub fn pool_rules(&self, id: LevelId) -> Option<PoolRules> {
+        let Member::Pool { preemption, .. } = &self[id].member else { return None };
+        Some(PoolRules { sharing: self[id].stated().clone(), preemption: **preemption })
+    }
+
+    pub(super) fn set_unseen(&mut self, pool: &str, unseen: Unseen) {
+        if let Some(id) = self.pool(pool) {
+            self.levels[id].unseen = Some(Box::new(unseen));
             self.links_are_stale = true;
-            self.pools.insert(name.into(), self.levels.insert(Level::new(member, sharing)));
         }
     }
 
@@ -147,6 +180,7 @@ impl Tree {
     /// Returns its children.
     fn remove(&mut self, id: LevelId) -> Vec<LevelId> {
         let Some(level) = self.levels.remove(id) else { return Vec::new() };
+        self.turns.set(id, None);
         self.stale_guarantees.remove(&id);
         self.stale_shares.remove(&id);
         if let Some(parent) = level.parent {
@@ -157,9 +191,10 @@ impl Tree {
     }
 
     /// It takes part in its pool at once, and gets its guarantee and its share when those are next solved.
-    pub(super) fn add_quota(&mut self, id: QuotaId, key: &QuotaKey, rules: &QuotaRules) -> LevelId {
+    pub(super) fn add_quota(&mut self, id: QuotaId, key: &QuotaKey, rules: &QuotaRules, now: Millis) -> LevelId {
         let member = Member::Quota { key: key.clone(), id, enforce: rules.enforce };
-        let level = self.levels.insert(Level::new(member, rules.sharing.clone()));
+        let level = self.levels.insert(Level::new(member, rules.sharing.clone(), now));
+        self.schedule_turn(level, now);
         links::find_parent(&mut self.levels, &self.pools, level);
         links::inherit(&mut self.levels, level);
         self.levels[level].floor_ceiling = self[level].ceiling.clone();
@@ -231,12 +266,12 @@ impl Tree {
 
     /// Works out the links, guarantees and shares that edits have put out of date.
     pub(super) fn settle(&mut self, now: Millis) -> Settled {
-        let mut settled = Settled::default();
+        let mut settled = Settled { turned: self.turn(now), ..Settled::default() };
         if std::mem::take(&mut self.links_are_stale) {
             links::link_all(&mut self.levels, &self.pools);
             self.stale_guarantees = self.roots().collect();
             self.stale_shares.clear();
-        } else if self.next_deadline().is_none_or(|due| now < due) {
+        } else if self.next_solve().is_none_or(|due| now < due) {
             return settled;
         }
         self.revision += 1;
@@ -270,6 +305,12 @@ impl Tree {
 
     fn sum_of_children(&self, pool: LevelId) -> (Totals, Load) {
         let (mut totals, mut load) = (Totals::default(), Load::default());
+        if let Some(unseen) = &self[pool].unseen {
+            totals.used = unseen.committed.clone();
+            load.committed = unseen.committed.clone();
+            load.floors = unseen.committed.clone();
+            load.running_apps = unseen.running_apps;
+        }
         for child in &self[pool].children {
             totals.add(&self[*child].totals);
             load.add(&self[*child].load_on_parent());

@@ -26,6 +26,8 @@ pub(super) fn settle_guarantees(levels: &mut Levels, members: &[LevelId]) {
         for (resource, wanted) in guarantee.clone().iter() {
             guarantee.set(resource, wanted.min(level.ceiling.get(resource).unwrap_or(MAX)));
         }
+        let varies = level.stated().windows.iter().any(|window| !window.guaranteed.is_empty());
+        levels[id].guarantee_varies = varies || level.children.iter().any(|child| levels[*child].guarantee_varies);
         levels[id].guarantee = guarantee;
     }
     for &id in members {

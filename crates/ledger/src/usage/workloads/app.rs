@@ -67,6 +67,10 @@ impl App {
         self.position(key).ok().map(|at| &self.runs[at])
     }
 
+    pub fn running_executors(&self) -> usize {
+        self.runs.iter().map(|run| run.count(GroupKind::Running)).sum()
+    }
+
     pub fn pods(&self) -> impl Iterator<Item = PodKey> {
         self.runs.iter().flat_map(Run::pods)
     }

@@ -5,7 +5,7 @@ mod inquiry;
 mod pods;
 mod run;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::num::NonZeroU32;
 use std::ops::Index;
 use std::sync::Arc;
@@ -41,6 +41,8 @@ pub(crate) struct Workloads {
     dirty: BTreeSet<AppId>,
     /// What befell pods since [`Workloads::take_events`].
     events: Vec<(AppId, RunKey, RunEvent)>,
+    /// The SparkApplications that were deleted last.
+    deleted: VecDeque<Uid>,
 }
 
 impl Index<AppId> for Workloads {
@@ -161,8 +163,18 @@ impl Workloads {
         }
     }
 
+    pub fn has_seen(&self, declared: &Declared) -> bool {
+        let shown = self.find(&declared.namespace, &declared.app).and_then(|id| self.apps[id].declared());
+        shown.is_some_and(|shown| shown.uid == declared.uid) || self.deleted.contains(&declared.uid)
+    }
+
     pub(super) fn remove_declared(&mut self, namespace: &str, name: &AppName) {
+        const MOST_REMEMBERED: usize = 256;
         if let Some(id) = self.find(namespace, name) {
+            self.deleted.truncate(MOST_REMEMBERED);
+            if let Some(declared) = self.apps[id].declared() {
+                self.deleted.push_front(declared.uid);
+            }
             self.set_declared(id, None);
         }
     }

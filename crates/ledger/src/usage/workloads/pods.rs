@@ -9,7 +9,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
-use sparkquota_footprint::{Role, Shape, Stamp, Uid};
+use sparkquota_footprint::{Lifted, Role, Shape, Stamp, Uid};
 
 use crate::model::{Age, AppId, Millis, PodKey, PodSet, RunKey};
 
@@ -90,7 +90,10 @@ impl Pod {
     /// A driver or an executor that runs, though we never released it.
     pub fn has_bypassed(&self) -> bool {
         let may_queue = matches!(self.shape().role, Role::Driver | Role::Executor);
-        may_queue && self.state == State::Released && self.stamp.is_none()
+        may_queue
+            && self.state == State::Released
+            && self.stamp.is_none()
+            && self.shape().lifted != Some(Lifted::NoQuota)
     }
 }
 

@@ -94,6 +94,7 @@ pub(crate) struct Run {
     unqueued: Resources,
     inquiry: Inquiry,
     has_withdrawn_a_profile: bool,
+    has_asked: bool,
 }
 
 impl Run {
@@ -105,6 +106,7 @@ impl Run {
             unqueued: Resources::ZERO,
             inquiry: Inquiry::default(),
             has_withdrawn_a_profile: false,
+            has_asked: false,
         }
     }
 
@@ -132,6 +134,11 @@ impl Run {
     /// up its floor for that executor, and others may have that room by now.
     pub fn has_withdrawn_a_profile(&self) -> bool {
         self.has_withdrawn_a_profile
+    }
+
+    /// Whether this process has seen an executor of it.
+    pub fn has_asked(&self) -> bool {
+        self.has_asked
     }
 
     pub fn all_groups(&self) -> &[Group] {
@@ -179,6 +186,7 @@ impl Run {
             self.inquiry.forget_owner();
             return;
         }
+        self.has_asked = true;
         if pod.state == State::Released || pod.shape().profile != 0 {
             self.has_withdrawn_a_profile = false;
         }

@@ -1,5 +1,8 @@
 //! Turns a SparkQuota or a SparkQuotaPool into the ledger's rules. What is wrong is named; the rest still applies.
 
+mod controls;
+mod template;
+
 use std::sync::Arc;
 
 use jiff::tz::TimeZone;
@@ -12,8 +15,11 @@ use sparkquota_footprint::launcher::Object;
 use sparkquota_footprint::{BadValue, Operator, Requirement, Selector};
 use sparkquota_ledger::{
     Budget, Calendar, HOUR, Millis, Ordering, PerUser, Period, Policy, PoolRules, PreemptionRules, QuotaRules, Sharing,
-    UserOverride, WEIGHT_ONE,
+    Unseen, UserOverride, WEIGHT_ONE,
 };
+
+pub(crate) use controls::store_pause;
+pub(crate) use template::{TemplateObject, Templated};
 
 use crate::amounts;
 use crate::status::{Kind, Record};
@@ -23,6 +29,7 @@ pub struct QuotaObject {
     /// Shared with the ledger.
     pub rules: Arc<QuotaRules>,
     pub warn_at_percent: u32,
+    pub(crate) templated: Option<Box<Templated>>,
     pub problems: Vec<BadValue>,
     pub source: RulesFrom,
     pub record: Record,
@@ -50,6 +57,10 @@ pub enum RulesFrom {
 /// The schema refuses negative numbers.
 fn count(number: i32) -> u32 {
     number.max(0).unsigned_abs()
+}
+
+fn millis(seconds: i32) -> Millis {
+    Millis::from(seconds) * 1000
 }
 
 /// A weight above 0 stays above 0, however small.
@@ -93,11 +104,17 @@ fn source(lost: &[String]) -> RulesFrom {
 }
 
 impl QuotaObject {
+    /// Whether it is a template's, and an edit has changed more than the template leaves alone.
+    pub fn departs_from_template(&self, old: &Self) -> bool {
+        self.templated.as_ref().zip(old.templated.as_ref()).is_some_and(|(new, old)| new.checksum != old.checksum)
+    }
+
     pub fn of(object: &Object) -> Self {
         let mut found = Vec::new();
         let problems = &mut found;
         let (spec, lost) = decode::<crd::SparkQuotaSpec>(object, problems);
         let record = Record::of(object);
+        let templated = Templated::of(object).map(Box::new);
         let budget = spec.budget.unwrap_or_default();
         let zone = TimeZone::get(&budget.time_zone).unwrap_or_else(|_| {
             let problem = "is not a time zone such as Europe/Berlin; UTC is used";
@@ -119,9 +136,11 @@ impl QuotaObject {
                 max_running_apps: spec.max_running_apps.map(count),
                 is_capacity_unknown: has_lost_a_ceiling(&lost),
                 is_from_nodes: false,
+                windows: controls::windows(spec.windows, problems),
+                pause: spec.pause.map(controls::pause),
             },
             enforce: spec.mode == crd::Mode::Enforce || (record.was_enforcing && lost.iter().any(|it| it == "mode")),
-            selector: spec.selector.map(|labels| selector(labels, problems)),
+            selector: spec.selector.map(|labels| selector("spec.selector", labels, problems)),
             count_other_pods: spec.count_other_pods,
             reject_when_full: spec.when_full == crd::WhenFull::Reject,
             ordering: match spec.ordering {
@@ -137,10 +156,18 @@ impl QuotaObject {
                 calendar: Calendar { period, zone },
                 allowance: amounts::read("spec.budget.hours", &budget.hours, HOUR, problems),
             },
+            start_timeout: millis(spec.start_timeout_seconds),
+            reclaim_idle_after: spec.reclaim_idle_after_seconds.map(millis),
+            max_wait: spec.max_wait_seconds.map(millis),
+            max_run: spec.max_run_seconds.map(millis),
+            boosts: spec.boosts.into_iter().map(|(id, boost)| (id, controls::control(boost))).collect(),
+            caps: spec.caps.into_iter().map(|(id, cap)| (id, controls::cap(cap))).collect(),
+            is_from_template: templated.is_some(),
         };
         Self {
             rules: Arc::new(rules),
             warn_at_percent: count(spec.warn_at_percent),
+            templated,
             problems: found,
             source: source(&lost),
             record,
@@ -165,7 +192,6 @@ fn per_user(spec: crd::PerUser, problems: &mut Vec<BadValue>) -> PerUser {
 }
 
 fn preemption(spec: crd::Preemption) -> PreemptionRules {
-    let millis = |seconds: i32| Millis::from(seconds) * 1000;
     PreemptionRules {
         policy: spec.policy.map(|policy| match policy {
             crd::Policy::Never => Policy::Never,
@@ -179,7 +205,7 @@ fn preemption(spec: crd::Preemption) -> PreemptionRules {
     }
 }
 
-fn selector(labels: LabelSelector, problems: &mut Vec<BadValue>) -> Selector {
+fn selector(field: &str, labels: LabelSelector, problems: &mut Vec<BadValue>) -> Selector {
     let equal = labels.match_labels.iter().flatten().map(|(key, value)| Requirement::equals(key, value));
     let expressions = labels.match_expressions.into_iter().flatten().map(|expression| {
         let (operator, values) = match expression.operator.as_str() {
@@ -189,7 +215,7 @@ fn selector(labels: LabelSelector, problems: &mut Vec<BadValue>) -> Selector {
             "DoesNotExist" => (Operator::DoesNotExist, None),
             other => {
                 let problem = "is not In, NotIn, Exists or DoesNotExist, so the selector matches nothing";
-                problems.push(BadValue::new("spec.selector.matchExpressions.operator", other, problem));
+                problems.push(BadValue::new(format!("{field}.matchExpressions.operator"), other, problem));
                 (Operator::In, None)
             }
         };
@@ -211,6 +237,8 @@ impl PoolObject {
                 max_running_apps: spec.max_running_apps.map(count),
                 is_capacity_unknown: has_lost_a_ceiling(&lost),
                 is_from_nodes: false,
+                windows: controls::windows(spec.windows, &mut problems),
+                pause: spec.pause.map(controls::pause),
             },
             preemption: preemption(spec.preemption.unwrap_or_default()),
         };
@@ -233,11 +261,18 @@ impl PoolObject {
             guaranteed: amounts::from_figures(&pool.guaranteed),
             weight: weight(pool.weight),
             max_running_apps: pool.max_running_apps.and_then(|max| max.try_into().ok()),
-            is_capacity_unknown: pool.hard.is_empty() && pool.summary.state == Kind::Ready.events().0,
+            is_capacity_unknown: pool.hard.is_empty() && pool.summary.state == Kind::Ready.words().begun,
             is_from_nodes: false,
+            windows: Vec::new(),
+            pause: pool.pause.clone().map(controls::pause),
         };
         let mut record = Record::of(&Object::default());
-        record.committed = amounts::from_figures(&pool.committed).to_resources();
+        record.load = Unseen {
+            committed: amounts::from_figures(&pool.committed).to_resources(),
+            waiting: amounts::from_figures(&pool.waiting).to_resources(),
+            running_apps: pool.apps.running,
+            waiting_apps: pool.apps.waiting,
+        };
         let rules = PoolRules { sharing, preemption: PreemptionRules::default() };
         Self { rules, nodes: None, problems: Vec::new(), source: RulesFrom::EarlierSpec, record }
     }

@@ -1,13 +1,17 @@
 //! A cluster on a virtual clock. It plays the operator's loop around the ledger, and jumps from one event to the next.
 
+mod failover;
+
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use fastrand::Rng;
 use sparkquota_footprint::Uid;
 use sparkquota_ledger::{
-    Abandoned, Change, Effect, Ledger, Lookup, Millis, Notice, Outcome, PoolRules, QuotaKey, QuotaReport, QuotaRules,
-    Release, RunKey,
+    Abandoned, Change, Effect, Ledger, Lookup, Millis, Notice, Outcome, PoolRules, QuotaKey, QuotaRules, Release,
+    RunKey,
 };
+
+pub use failover::Successor;
 
 use crate::api_server::{self, Faults, Landed};
 use crate::describe::{App, Level, key};
@@ -22,15 +26,6 @@ const BETWEEN_SUBMISSIONS: Millis = 250;
 enum Request {
     Write { effect: Effect, decided: Millis, repeated: bool },
     Lookup(Lookup),
-}
-
-/// Who leads after a failover.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Successor {
-    SameProcess,
-    NewProcess,
-    /// The old leader becomes the standby.
-    Standby,
 }
 
 pub struct Cluster {
@@ -341,7 +336,7 @@ impl Cluster {
         )
     }
 
-    /// `None` for a pod that the API server has never had: its write is never answered.
+    /// `None` for a write that needs no outcome, and for a pod that the API server has never had.
     fn write(&mut self, effect: &Effect, decided: Millis, refuse: bool) -> Option<(Uid, Outcome)> {
         match effect {
             Effect::Release(release) => {
@@ -362,7 +357,23 @@ impl Cluster {
             Effect::Verify { pod, was_release } => {
                 Some((pod.uid, api_server::verify(self.jobs.get(job_of(pod.uid))?, pod.uid, *was_release)))
             }
-            Effect::Notify(_) | Effect::Abandoned(_) => None,
+            Effect::Mark(marked) => {
+                let (uid, index, now) = (marked.0.uid, job_of(marked.0.uid), self.now);
+                self.jobs.get(index)?;
+                if refuse {
+                    self.jobs[index].refused = now;
+                } else {
+                    api_server::mark(self.job_mut(index), uid, &marked.1);
+                }
+                None
+            }
+            Effect::Terminate(ending) if !refuse => {
+                let driver = ending.driver.uid;
+                self.audit.inspect(|audit| audit(self, Landed::Termination { driver, decided }));
+                self.job_mut(job_of(driver)).end_early(&ending.message);
+                None
+            }
+            Effect::Notify(_) | Effect::Abandoned(_) | Effect::Terminate(_) => None,
         }
     }
 
@@ -385,73 +396,5 @@ impl Cluster {
         self.audit.inspect(|audit| audit(self, Landed::Release { pod, decided }));
         api_server::release(self.job_mut(index), release);
         Outcome::Done
-    }
-
-    /// A new ledger that has listed the cluster's objects, in any order.
-    pub fn listed(&mut self) -> Ledger {
-        let quotas = self.quotas.iter().map(|(key, rules)| Change::Quota(key.clone(), Some(rules.clone().into())));
-        let pools = self.pools.iter().map(|(name, rules)| Change::Pool(name.clone(), Some(rules.clone())));
-        let pods = self.jobs.iter().flat_map(Job::pods).map(|pod| Change::Pod(Box::new(pod.clone())));
-        let mut objects: Vec<_> = quotas.chain(pools).chain(pods).collect();
-        objects.extend(self.jobs.iter().filter_map(Job::declaration));
-        self.rng.shuffle(&mut objects);
-        let mut ledger = Ledger::default();
-        objects.into_iter().for_each(|change| ledger.apply(change, self.now));
-        ledger.settle(self.now);
-        ledger
-    }
-
-    /// Brings a ledger that does not lead up to date: it makes its lookups, and reads the leader's statuses.
-    pub fn inform(&self, follower: &mut Ledger) {
-        follower.settle(self.now);
-        loop {
-            let lookups = follower.take_lookups();
-            if lookups.is_empty() {
-                break;
-            }
-            lookups.iter().for_each(|lookup| follower.apply(self.look_up(lookup), self.now));
-        }
-        resume(follower, self.statuses());
-        follower.settle(self.now);
-    }
-
-    fn statuses(&self) -> Vec<(QuotaKey, QuotaReport)> {
-        self.quotas.keys().filter_map(|key| Some((key.clone(), self.ledger.quota_report(key, None)?))).collect()
-    }
-
-    /// The leader stops, with some of its writes through and some not. After `outage` another leads.
-    pub fn fail_over(&mut self, outage: Millis, successor: Successor) {
-        self.ledger.settle(self.now);
-        let statuses = self.statuses();
-        for (_, request) in std::mem::take(&mut self.requests) {
-            match request {
-                Request::Write { effect, decided, .. } if self.rng.bool() => drop(self.write(&effect, decided, false)),
-                Request::Write { .. } => {}
-                Request::Lookup(lookup) => self.ledger.apply(self.look_up(&lookup), self.now),
-            }
-        }
-        self.ledger.stand_down();
-        self.watch();
-        self.now += outage;
-        self.watch();
-        for watch in 0..self.watches.len() {
-            while let Some((_, change)) = self.watches[watch].pop_front() {
-                self.show(change);
-            }
-        }
-        match (successor, &mut self.standby) {
-            (Successor::SameProcess, _) => {}
-            (Successor::Standby, Some(standby)) => std::mem::swap(&mut self.ledger, standby),
-            _ => self.ledger = self.listed(),
-        }
-        self.ledger.settle(self.now);
-        resume(&mut self.ledger, statuses);
-        self.advance(0);
-    }
-}
-
-fn resume(ledger: &mut Ledger, statuses: Vec<(QuotaKey, QuotaReport)>) {
-    for (key, status) in statuses {
-        ledger.resume(&key, Some(status.meter), status.queue);
     }
 }

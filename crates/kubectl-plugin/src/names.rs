@@ -1,0 +1,50 @@
+//! Finds an application by any name that its owner may know.
+
+use anyhow::{Result, bail};
+use sparkquota_footprint::launcher::submit::name_as_label;
+use sparkquota_ledger::AppReport;
+use sparkquota_reconciler::View;
+
+use crate::cluster::Cluster;
+use crate::dates::duration;
+use crate::top::state_of;
+
+const MOST_LISTED: usize = 10;
+
+/// `pod/NAME`, and spark-submit's submission id `NAMESPACE:POD`, without their first part.
+pub fn bare(name: &str) -> &str {
+    name.rsplit(['/', ':']).next().unwrap_or(name)
+}
+
+/// By its id, its name or one of its pods. A name that several have is an error that lists them.
+pub fn find(cluster: &Cluster, view: &View, name: &str) -> Result<AppReport> {
+    let (ledger, as_label) = (view.ledger(), name_as_label(name));
+    let apps: Vec<_> = ledger.apps().collect();
+    let mut found: Vec<_> =
+        apps.iter().filter(|app| *app.name.id == *bare(name) || app.title == bare(name)).cloned().collect();
+    if found.is_empty() {
+        let mut namespaces: Vec<_> = apps.iter().map(|app| &app.namespace).collect();
+        namespaces.sort();
+        namespaces.dedup();
+        found.extend(namespaces.into_iter().filter_map(|namespace| ledger.app_with_pod(namespace, bare(name))));
+    }
+    if found.is_empty() {
+        found.extend(apps.iter().filter(|app| app.title == as_label).cloned());
+    }
+    found.sort_by_key(|app| (app.created, app.name.clone()));
+    if found.len() > 1 {
+        let line = |app: &AppReport| {
+            let (user, age) = (app.user.as_deref().unwrap_or("an unknown user"), duration(view.now - app.created));
+            format!("{} (namespace {}, {}, by {user}, {age} old)", app.name.id, app.namespace, state_of(app))
+        };
+        let listed: Vec<_> = found.iter().take(MOST_LISTED).map(line).collect();
+        bail!("{} applications are named {name:?}; give one's id or pod: {}", found.len(), listed.join("; "));
+    }
+    let Some(app) = found.pop() else {
+        bail!(
+            "no running or waiting Spark application or pod {name:?}{}; `kubectl sparkquota top` lists them",
+            cluster.scope()
+        )
+    };
+    Ok(app)
+}

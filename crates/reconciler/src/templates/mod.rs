@@ -1,0 +1,181 @@
+//! Keeps each namespace's quota equal to its template, while we lead.
+
+mod status;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use http::Method;
+use serde_json::json;
+use sparkquota_footprint::marks;
+use sparkquota_ledger::{Millis, QuotaKey};
+use tokio::task::JoinSet;
+
+use crate::View;
+use crate::api::{self, Failure};
+use crate::status::API_VERSION;
+use crate::view::Step;
+use crate::write::Pen;
+
+/// Each new quota brings more writes: a label, a status and its history. Releases share the API server with all of them.
+const IN_FLIGHT: usize = 2;
+/// Namespaces compared in one step of the engine, so that releases never wait long behind them.
+const CHECKS_PER_STEP: usize = 200;
+const CHECK_EVERY: Millis = 1000;
+const REPEATED_AFTER: Millis = 5000;
+
+/// The last write in a namespace, until the watch shows that all is as it should be.
+struct Attempt {
+    step: Step,
+    at: Millis,
+    refusal: Option<String>,
+}
+
+pub(crate) enum Done {
+    Quota(String, Result<(), Failure>),
+    Statuses,
+}
+
+#[derive(Default)]
+pub(crate) struct Templater {
+    has_begun: bool,
+    unchecked: BTreeSet<String>,
+    /// These are checked again each second.
+    unsettled: BTreeSet<String>,
+    attempts: BTreeMap<String, Attempt>,
+    next_check: Millis,
+    is_writing_statuses: bool,
+    tasks: JoinSet<Done>,
+}
+
+impl Templater {
+    /// Nothing is lost if this is cancelled.
+    pub async fn finished(&mut self) -> Option<Done> {
+        self.tasks.join_next().await?.ok()
+    }
+
+    /// Returns when it next has something to do, if that is at once.
+    pub fn run(&mut self, view: &mut View, pen: &Pen) -> Option<Millis> {
+        if !view.knows_templates() {
+            return None;
+        }
+        self.unchecked.append(&mut view.templates.take_changed());
+        if !std::mem::replace(&mut self.has_begun, true) {
+            self.unchecked.extend(view.templates.namespaces().cloned());
+            let templated = view.quotas.iter().filter(|(_, quota)| quota.rules.is_from_template);
+            self.unchecked.extend(templated.map(|(key, _)| key.namespace.to_string()));
+        }
+        if view.now >= self.next_check {
+            self.next_check = view.now + CHECK_EVERY;
+            self.unchecked.append(&mut self.unsettled);
+            self.write_statuses(view, pen);
+        }
+        for _ in 0..CHECKS_PER_STEP {
+            if self.tasks.len() >= IN_FLIGHT {
+                return None;
+            }
+            let namespace = self.unchecked.pop_first()?;
+            self.mend(view, namespace, pen);
+        }
+        Some(view.now)
+    }
+
+    fn mend(&mut self, view: &View, namespace: String, pen: &Pen) {
+        let step = view.template_step(&namespace);
+        if matches!(step, Step::Nothing | Step::NameTaken(_)) {
+            self.attempts.remove(&namespace);
+            return;
+        }
+        self.unsettled.insert(namespace.clone());
+        let last = self.attempts.get(&namespace);
+        if last.is_some_and(|last| last.step == step && view.now - last.at < REPEATED_AFTER) {
+            return;
+        }
+        let Some(write) = Write::of(view, &namespace, &step) else { return };
+        let refusal = last.and_then(|last| last.refusal.clone());
+        self.attempts.insert(namespace.clone(), Attempt { step, at: view.now, refusal });
+        let pen = pen.clone();
+        self.tasks.spawn(async move { Done::Quota(namespace, pen.once("quota", write.send(&pen)).await) });
+    }
+
+    fn write_statuses(&mut self, view: &View, pen: &Pen) {
+        if self.is_writing_statuses || view.templates.iter().next().is_none() {
+            return;
+        }
+        let outdated = status::outdated(view, |namespace| self.attempts.get(namespace)?.refusal.as_deref());
+        if outdated.is_empty() {
+            return;
+        }
+        self.is_writing_statuses = true;
+        let pen = pen.clone();
+        self.tasks.spawn(async move {
+            for (name, status) in outdated {
+                let path = format!("/apis/{API_VERSION}/sparkquotatemplates/{name}/status?fieldManager=sparkquota");
+                let patch = json!({"status": status});
+                // A failure is counted, and the next check tries again.
+                let _ = pen.once("status", api::patch(&pen.client, &path, api::MERGE_PATCH, &patch)).await;
+            }
+            Done::Statuses
+        });
+    }
+
+    pub fn finish(&mut self, done: Done) {
+        match done {
+            Done::Statuses => self.is_writing_statuses = false,
+            // The watch is about to show what has come or gone.
+            Done::Quota(namespace, Err(failure)) if !failure.is(404) && !failure.is(409) => {
+                if let Some(attempt) =
+                    self.attempts.get_mut(&namespace).filter(|it| it.refusal.as_ref() != Some(&failure.message))
+                {
+                    tracing::warn!(namespace, %failure, "cannot write a template's quota");
+                    attempt.refusal = Some(failure.message);
+                }
+            }
+            Done::Quota(..) => {}
+        }
+    }
+}
+
+enum Write {
+    Create { path: String, quota: serde_json::Value },
+    Update { path: String, patch: serde_json::Value },
+    Delete { path: String, uid: String },
+}
+
+impl Write {
+    fn of(view: &View, namespace: &str, step: &Step) -> Option<Self> {
+        let quotas = format!("/apis/{API_VERSION}/namespaces/{namespace}/sparkquotas");
+        let stored = |name: &str| view.quotas.get(&QuotaKey::new(namespace, name));
+        Some(match step {
+            Step::Create(name) => {
+                let metadata = json!({"name": name, "labels": {marks::TEMPLATE: name}});
+                let spec = &view.templates.get(name)?.quota;
+                let quota =
+                    json!({"apiVersion": API_VERSION, "kind": "SparkQuota", "metadata": metadata, "spec": spec});
+                Self::Create { path: format!("{quotas}?fieldManager=sparkquota"), quota }
+            }
+            Step::Update(name) => {
+                let (mut spec, stored) = (view.templates.get(name)?.quota.clone(), stored(name)?);
+                spec.extend(stored.templated.as_ref()?.controls.clone());
+                // With the generation, it cannot undo a pause or a boost that the watch has yet to show.
+                let patch = json!([
+                    {"op": "test", "path": "/metadata/uid", "value": stored.record.uid},
+                    {"op": "test", "path": "/metadata/generation", "value": stored.record.generation},
+                    {"op": "add", "path": "/spec", "value": spec},
+                ]);
+                Self::Update { path: format!("{quotas}/{name}?fieldManager=sparkquota"), patch }
+            }
+            Step::Delete(name) => {
+                Self::Delete { path: format!("{quotas}/{name}"), uid: stored(name)?.record.uid.clone() }
+            }
+            Step::Nothing | Step::Wait | Step::NameTaken(_) => return None,
+        })
+    }
+
+    async fn send(self, pen: &Pen) -> Result<(), Failure> {
+        match self {
+            Self::Create { path, quota } => api::write(&pen.client, Method::POST, &path, &quota).await.map(drop),
+            Self::Update { path, patch } => api::patch(&pen.client, &path, api::JSON_PATCH, &patch).await.map(drop),
+            Self::Delete { path, uid } => api::delete_exactly(&pen.client, &path, &uid).await,
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Ends an application that has reached a time limit, in such a way that nothing starts it again.
+
+use serde::Deserialize;
+use serde_json::json;
+use sparkquota_footprint::launcher::Kind;
+use sparkquota_footprint::marks;
+use sparkquota_ledger::{Subject, SubjectKind, Termination};
+
+use super::{Aftermath, Event, Pen};
+use crate::api::{self, Failure};
+
+#[derive(Deserialize)]
+struct Stored {
+    spec: Suspension,
+}
+
+#[derive(Deserialize)]
+struct Suspension {
+    suspend: Option<bool>,
+}
+
+/// `quota_uid` is for an event on the quota, which outlasts the application.
+pub(super) async fn carry_out(pen: Pen, ending: Box<Termination>, quota_uid: Option<String>) -> Aftermath {
+    let driver = &ending.driver;
+    let (reason, outcome) = match pen.once("termination", end(&pen, &ending)).await {
+        Ok(how) => {
+            tracing::info!(namespace = %driver.namespace, pod = %driver.name, why = ending.message, "ended an application");
+            (ending.reason, how.to_owned())
+        }
+        Err(failure) => ("EndRefused", format!("It could not be ended: {failure}")),
+    };
+    let message = format!("{} {outcome}", ending.message);
+    Aftermath { events: Event::of_termination(&ending, quota_uid.as_deref(), reason, &message), ..Aftermath::default() }
+}
+
+/// Returns how, as a sentence.
+async fn end(pen: &Pen, ending: &Termination) -> Result<&'static str, Failure> {
+    let driver = &ending.driver;
+    let mut how = "Its driver was deleted.";
+    if let Some(resource @ Subject { kind: SubjectKind::Declared(kind), .. }) = &ending.resource {
+        let path = path_of(kind, &driver.namespace, &resource.name);
+        if !ending.is_scheduled && suspend(pen, &path, resource, &ending.message).await? {
+            return Ok("It was suspended; set spec.suspend to false to run it again.");
+        }
+        api::delete_exactly(&pen.client, &path, &resource.uid.to_string()).await?;
+        how = "Its SparkApplication was deleted.";
+    }
+    let path = format!("/api/v1/namespaces/{}/pods/{}", driver.namespace, driver.name);
+    api::delete_exactly(&pen.client, &path, &driver.uid.to_string()).await?;
+    Ok(how)
+}
+
+fn path_of(kind: &Kind, namespace: &str, name: &str) -> String {
+    format!("/apis/{}/namespaces/{namespace}/{}/{name}", kind.api_version(), kind.plural)
+}
+
+/// False if its operator is too old to have the field, which the API server then drops.
+async fn suspend(pen: &Pen, path: &str, resource: &Subject, why: &str) -> Result<bool, Failure> {
+    let metadata = json!({"uid": resource.uid.to_string(), "annotations": {marks::ENDED: why}});
+    let patch = json!({"metadata": metadata, "spec": {"suspend": true}});
+    let path = format!("{path}?fieldManager=sparkquota");
+    let stored: Stored = api::patch_and_read(&pen.client, &path, &patch).await?;
+    Ok(stored.spec.suspend == Some(true))
+}
