@@ -232,6 +232,17 @@ impl Cluster {
         tenant
     }
 
+    /// Someone with the chart's on-call role in every namespace, and no other.
+    pub async fn on_call(&self, name: &str) -> Api {
+        let api = self.account("default", name, &[]).await;
+        self.kubectl(&format!(
+            "create clusterrolebinding {name} --clusterrole=sparkquota-on-call --serviceaccount=default:{name}"
+        ))
+        .ok();
+        eventually("the role is bound", 0, async || api.kubectl("auth can-i patch sparkquotapools").code).await;
+        api
+    }
+
     pub async fn token(&self, namespace: &str, account: &str) -> String {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
         let issued = self.post(&path, &json!({"spec": {"expirationSeconds": 86400}})).await.unwrap();

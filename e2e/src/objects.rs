@@ -40,6 +40,16 @@ pub fn pool(name: &str, spec: Value) -> Value {
     object("sparkquota.io/v1alpha1", "SparkQuotaPool", None, name, json!({"spec": spec}))
 }
 
+/// For the namespaces with the label `team` of this value.
+pub fn template(name: &str, team: &str, quota: Value) -> Value {
+    let spec = json!({"namespaceSelector": {"matchLabels": {"team": team}}, "quota": quota});
+    object("sparkquota.io/v1alpha1", "SparkQuotaTemplate", None, name, json!({"spec": spec}))
+}
+
+pub fn namespace_of_team(name: &str, team: &str) -> Value {
+    object("v1", "Namespace", None, name, json!({"metadata": {"labels": {"team": team}}}))
+}
+
 /// A kubeflow SparkApplication whose pods take 1Gi each.
 pub fn application(namespace: &str, name: &str, executor_cpu: u32, executors: u32) -> Value {
     let spec = json!({

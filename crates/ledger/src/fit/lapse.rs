@@ -32,12 +32,28 @@ pub(crate) enum Patience {
     None,
 }
 
+/// Whether a request that does not fit still has first call on its quota's entitlement. Run times do not lengthen that,
+/// since others are entitled now.
+pub(crate) fn keeps_entitlement(fit: &Fit, candidate: Candidate, obstacle: &Obstacle, patience: Patience) -> bool {
+    lapses_at(fit, candidate, obstacle, patience, LONGEST).is_some()
+}
+
 /// `None` if no room is kept for it now. `Millis::MAX` if only other claims are in its way.
 pub(crate) fn keeps_room_until(
     fit: &Fit,
     candidate: Candidate,
     obstacle: &Obstacle,
     patience: Patience,
+) -> Option<Millis> {
+    lapses_at(fit, candidate, obstacle, patience, LONGEST_IF_KNOWN)
+}
+
+fn lapses_at(
+    fit: &Fit,
+    candidate: Candidate,
+    obstacle: &Obstacle,
+    patience: Patience,
+    longest: Millis,
 ) -> Option<Millis> {
     let (request, now) = (candidate.request, fit.usage().now());
     let is_minimum = request.kind == Kind::Minimum;
@@ -57,12 +73,12 @@ pub(crate) fn keeps_room_until(
         }
         let Some(started) = start_of_first_in_the_way(fit, candidate, &limit) else { return ControlFlow::Break(()) };
         let mut waited_for = started.saturating_sub(request.since()).clamp(shortest, LONGEST);
-        if !is_minimum && (waited_for..LONGEST_IF_KNOWN).contains(&now.saturating_sub(started)) {
+        if !is_minimum && (waited_for..longest).contains(&now.saturating_sub(started)) {
             let run_time = fit.usage().endings(limit.scope.level(fit)).run_time_of_start(started);
-            let known = (2 * run_time).min(LONGEST_IF_KNOWN);
+            let known = (2 * run_time).min(longest);
             waited_for = match fit.quota().queue_state().lending_since(request.pod.uid) {
                 // It may be a borrower with a false estimate, and that must not cost the request its place.
-                Some(since) if started >= since => known.max(FOR_A_BORROWER),
+                Some(since) if started >= since => known.max(FOR_A_BORROWER.min(longest)),
                 _ => known,
             };
         }

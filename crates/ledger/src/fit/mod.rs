@@ -11,7 +11,7 @@ use std::ops::ControlFlow;
 use sparkquota_footprint::{Amount, Limits, Resource, Resources};
 
 pub(crate) use kept::{Kept, Scope};
-pub(crate) use lapse::{Patience, keeps_room_until};
+pub(crate) use lapse::{Patience, keeps_entitlement, keeps_room_until};
 
 use crate::model::{AppId, Hold, Kind, Lack, LevelId, QuotaId, Request, RequestId};
 use crate::usage::{Level, Quota, Usage};

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use sparkquota_footprint::Resources;
 
 use super::UserLimits;
-use crate::fit::{Candidate, Fit, Kept, Patience, keeps_room_until};
+use crate::fit::{Candidate, Fit, Kept, Patience, keeps_entitlement};
 use crate::model::{BOOSTED, Ground, HashMap, IDLE, Kind, Ordering, RequestId, Share};
 use crate::usage::{Line, Position, Rank};
 
@@ -130,7 +130,7 @@ pub(crate) fn entitled<'a>(fit: &Fit<'a>, entitlement: Resources) -> impl Iterat
             let is_entitled = unused.fits(&candidate.request.cost);
             let goes_first = match fit.check(candidate, &Kept::default()) {
                 Ok(()) => true,
-                Err(obstacle) => keeps_room_until(fit, candidate, &obstacle, patience).is_some(),
+                Err(obstacle) => keeps_entitlement(fit, candidate, &obstacle, patience),
             };
             if goes_first {
                 *unused = unused.less(&candidate.request.cost);

@@ -163,6 +163,17 @@ impl<'a, 'f> Walk<'a, 'f> {
         for id in boosted(fit) {
             self.consider(fit, id, Patience::None)?;
         }
+        for entry in fit.quota().apps_with_coming_executors().map(|app| self.usage.entry(app)) {
+            let Some(coming) = &entry.account.coming else { continue };
+            let until = coming.since + fit.quota().rules().start_timeout;
+            if self.usage.now() < until {
+                self.kept.add(Scope::User(fit.id(), &entry.user), &coming.size, 0);
+                for level in self.usage.tree().path(fit.quota().level()) {
+                    self.kept.add(Scope::Room(level), &coming.size, 0);
+                }
+                self.lapse = earliest(self.lapse, Some(until));
+            }
+        }
         Flow::Continue(())
     }
 

@@ -104,8 +104,8 @@ impl Editor<'_, '_> {
         if fit.level().ceiling().get(resource) == Some(lack.limit) {
             return self.raise_ceiling(own, resource, short);
         }
-        // Others' guarantees are in the way, in one of its pools.
-        fit.usage().tree().path(own).skip(1).filter_map(|pool| self.raise_hard(pool, resource, short)).collect()
+        // Others' guarantees are in the way, in one of its pools. They may grow with the pool, so the step is large.
+        fit.usage().tree().path(own).skip(1).filter_map(|pool| self.raise_hard(pool, resource, lack.need)).collect()
     }
 
     fn for_the_budget(&self) -> Vec<Edit> {

@@ -40,7 +40,7 @@ impl AppNotices {
             notify(usage, app, lead, news, effects);
         };
         if let Some(stuck) = new.stuck.filter(|_| new.stuck != old.stuck) {
-            tell("Stuck", format!("Stuck: {stuck}"), 0);
+            tell("Stuck", format!("It was released, but {stuck}"), 0);
         }
         match (boost, old.boost) {
             _ if new.boost == old.boost => {}

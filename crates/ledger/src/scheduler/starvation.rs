@@ -7,6 +7,8 @@ use crate::model::{Hold, IDLE, Millis, Policy, RequestId, Starvation, earliest};
 use crate::order;
 use crate::usage::Level;
 
+const LOOKED_AT_EVERY: Millis = 120_000;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Entitlement {
     Guarantee,
@@ -58,7 +60,9 @@ pub(super) fn review(fit: &Fit, clocks: &mut Starvation) -> Option<Millis> {
         let mut requests = fit.quota().line().into_iter().flat_map(|line| line.all());
         requests.any(|id| usage.request(id).hold == Some(Hold::Unread))
     };
-    let mut next = None;
+    // A request becomes entitled when the claim of one ahead lapses, and nothing else need change for that.
+    let may_become_entitled = terms.is_on() && !level.guarantee().is_zero() && fit.quota().line().is_some();
+    let mut next = may_become_entitled.then(|| usage.now() + LOOKED_AT_EVERY);
     for (entitlement, clock, timeout) in [
         (Entitlement::Guarantee, &mut clocks.guarantee, terms.guarantee_timeout),
         (Entitlement::FairShare, &mut clocks.fair_share, terms.fair_share_timeout),

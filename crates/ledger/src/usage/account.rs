@@ -25,6 +25,16 @@ pub(crate) struct Account {
     pub has_spare_executors: bool,
     /// It is that of a namespace's pods that are not Spark's.
     pub is_other_pods: bool,
+    pub coming: Option<Box<Coming>>,
+}
+
+/// The executors that a boosted application has declared, and has yet to ask for. A driver takes seconds to start, and
+/// others would take that room meanwhile.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Coming {
+    pub size: Resources,
+    /// When its driver was released.
+    pub since: Millis,
 }
 
 #[derive(Debug, Default, PartialEq)]

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use slotmap::SecondaryMap;
 
+use super::line::Line;
 use super::quota::Quota;
 use super::smallest::{Costs, Smallest};
 use super::tree::{Level, Tree};
@@ -86,6 +87,10 @@ impl Agenda {
         let Some(mut parent) = level.parent() else { return };
         let mut items = Vec::new();
         let mut smallest = None;
+        if quota.line().is_some_and(Line::has_boosted) || quota.apps_with_coming_executors().next().is_some() {
+            let order = Order { age: quota.line().map(Line::head_age).unwrap_or_default(), ..Order::default() };
+            items.push(Item { under: root, precedence: Precedence::Boosted, order, level: Some(id) });
+        }
         if let Some(line) = quota.line() {
             smallest = if_it_may_fit(level, line.smallest());
             let mut list = |under, precedence, order| items.push(Item { under, precedence, order, level: Some(id) });
@@ -96,9 +101,7 @@ impl Agenda {
             if let Some(age) = line.oldest_minimum() {
                 list(root, Precedence::Minimum, by_age(age));
             }
-            if line.has_boosted() {
-                list(root, Precedence::Boosted, by_age(line.head_age()));
-            }
+
             for (ground, precedence) in
                 [(Ground::Preempting, Precedence::Preempting), (Ground::Waited, Precedence::Claimant)]
             {

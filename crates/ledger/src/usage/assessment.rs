@@ -1,9 +1,9 @@
 //! Works out the account of an application under an enforcing quota, run by run.
 
 use sparkquota_footprint::launcher::Stage;
-use sparkquota_footprint::{Amount, ExecutorCount, Footprint, Limits, Resources};
+use sparkquota_footprint::{Amount, ExecutorCount, Footprint, Limits, Resources, Shape};
 
-use super::account::{Account, Terms, declared_size, stamped_floor};
+use super::account::{Account, Coming, Terms, declared_size, stamped_floor};
 use super::workloads::{App, Group, GroupKind, Pod, Pods, Run, State};
 use crate::model::{Age, BOOSTED, Hold, IDLE, Kind, Lack, Load, PodKey, Request};
 
@@ -34,6 +34,21 @@ fn sum<'a>(groups: impl Iterator<Item = &'a Group>) -> Resources {
         sum += group.size();
     }
     sum
+}
+
+fn has_none_of_profile(run: &Run, profile: u32) -> bool {
+    run.groups(GroupKind::Running).all(|group| group.sample().profile != profile)
+}
+
+/// `missing` executors like this one, and the first of each other resource profile that the run waits for.
+fn whole_minimum(run: &Run, executor: &Shape, missing: Amount) -> Resources {
+    let mut whole = executor.size.times(missing);
+    for other in run.groups(GroupKind::Held).map(Group::sample) {
+        if other.profile != executor.profile && has_none_of_profile(run, other.profile) {
+            whole += &other.size;
+        }
+    }
+    whole
 }
 
 fn too_large(need: &Resources, taken: &Resources, limits: &Limits) -> Option<Hold> {
@@ -180,6 +195,7 @@ impl<'a> Assessment<'a> {
             RunState::Started => {
                 floor = self.floor_of(run);
                 self.assess_started(run, &floor, &sizes);
+                self.note_coming(run, &floor, &sizes);
             }
             RunState::Idle => {}
         }
@@ -284,6 +300,19 @@ impl<'a> Assessment<'a> {
         }
     }
 
+    fn note_coming(&mut self, run: &Run, floor: &Resources, sizes: &Sizes) {
+        let is_wanted = self.terms.is_boosted && !self.terms.is_paused && !self.is_lent(run);
+        let Some(driver) = run.driver().filter(|_| is_wanted).map(|key| &self.pods[key]) else { return };
+        let (footprint, _) = self.footprint(run, driver);
+        let whole = footprint.with_executors(footprint.count.initial.min(self.terms.cap.unwrap_or(u32::MAX)));
+        let allowed: Resources =
+            whole.iter().map(|(it, size)| (it.clone(), size.min(self.terms.ceiling.get(it).unwrap_or(size)))).collect();
+        let size = allowed.beyond(&sizes.used.max(floor));
+        if run.count(GroupKind::Held) == 0 && size.pods > 0 {
+            self.account.coming = Some(Box::new(Coming { size, since: driver.charged_since() }));
+        }
+    }
+
     fn floor_of(&mut self, run: &Run) -> Resources {
         if let Some(stamped) = stamped_floor(run, self.pods) {
             return stamped.clone();
@@ -333,9 +362,10 @@ impl<'a> Assessment<'a> {
             let Some((pod_age, key)) = group.oldest() else { continue };
             let pod = &self.pods[key];
             let size = &pod.shape().size;
-            let cost_of = |count: Amount| (&sizes.used + &size.times(count)).max(floor).beyond(&committed);
-            let cost = cost_of(1);
-            let is_first = run.groups(GroupKind::Running).all(|it| it.sample().profile != pod.shape().profile);
+            let cost_of = |more: &Resources| (&sizes.used + more).max(floor).beyond(&committed);
+            let cost = cost_of(size);
+            let is_first = has_none_of_profile(run, pod.shape().profile);
+            let whole_minimum = is_stalled.then(|| cost_of(&whole_minimum(run, pod.shape(), missing)));
             let kind = if cost.is_zero() {
                 Kind::Reserved
             } else if is_first || missing > 0 {
@@ -361,7 +391,7 @@ impl<'a> Assessment<'a> {
                 hold,
                 floor_rise: (&essential + &size.times(is_first)).max(floor).beyond(&pinned),
                 driver: Resources::ZERO,
-                whole_minimum: (is_stalled && missing > 1).then(|| Box::new(cost_of(missing))),
+                whole_minimum: whole_minimum.filter(|whole| *whole != cost).map(Box::new),
                 floor: (run.driver().is_none() && !floor.is_zero()).then(|| Box::new(floor.clone())),
                 cost,
             });

@@ -255,7 +255,9 @@ impl Usage {
 
     fn fresh_agenda(&self) -> Agenda {
         let mut agenda = Agenda::default();
-        for (_, quota) in self.quotas.iter().filter(|(_, quota)| quota.line().is_some()) {
+        for (_, quota) in
+            self.quotas.iter().filter(|(_, quota)| quota.line().is_some() || !quota.rules().boosts.is_empty())
+        {
             agenda.update(&self.tree, quota);
         }
         agenda

@@ -52,6 +52,7 @@ pub(crate) struct Quota {
     /// Those with an executor that could be evicted.
     with_spare_executors: BTreeSet<AppId>,
     with_leaving_pods: BTreeSet<AppId>,
+    with_coming_executors: BTreeSet<AppId>,
     users: HashMap<Arc<str>, Box<User>>,
     /// `None` while nothing waits.
     line: Option<Box<Line>>,
@@ -70,6 +71,7 @@ impl Quota {
             apps: BTreeSet::new(),
             with_spare_executors: BTreeSet::new(),
             with_leaving_pods: BTreeSet::new(),
+            with_coming_executors: BTreeSet::new(),
             users: HashMap::default(),
             line: None,
             queue_state: QueueState::default(),
@@ -103,6 +105,10 @@ impl Quota {
 
     pub fn apps_with_leaving_pods(&self) -> impl Iterator<Item = AppId> {
         self.with_leaving_pods.iter().copied()
+    }
+
+    pub fn apps_with_coming_executors(&self) -> impl Iterator<Item = AppId> {
+        self.with_coming_executors.iter().copied()
     }
 
     pub fn user(&self, name: &str) -> Option<&User> {
@@ -171,6 +177,7 @@ impl Quota {
             return;
         }
         update(&mut self.with_spare_executors, |account| account.has_spare_executors);
+        update(&mut self.with_coming_executors, |account| account.coming.is_some());
         update(&mut self.with_leaving_pods, |account| !account.leaving().is_zero());
         if let Some(old) = old {
             self.subtract(app, old);

@@ -153,7 +153,8 @@ impl Truth<'_> {
         let mut after = self.after(job, pod);
         if is_misdeclared(job) {
             let missing = job.minimum.saturating_sub(job.running() as u32);
-            after = after.max(&(&self.used(job) + &pod.shape.size.times(missing)));
+            let others = sum(self.held(job).into_iter().filter(|it| it.uid != pod.uid), |it| it.shape.size.clone());
+            after = after.max(&(&(&self.used(job) + &others) + &pod.shape.size.times(missing.max(1))));
         }
         let cost = after.beyond(&self.at_least(job));
         let lacks = |limits: &Limits, taken: Resources| !limits.less(&taken).fits(&cost);
@@ -226,9 +227,14 @@ impl Truth<'_> {
             // Room is kept only up to the first level that lacks it, but only if all levels can give it.
             self.path(other).iter().all(is_met)
         };
+        let is_boosted_and_starting = |other: &&Job| {
+            let is_new = other.started_at.is_some_and(|started| now - started <= self.rules(other).start_timeout);
+            is_new && self.rules(other).boosts.contains_key(&*other.app.id().id)
+        };
         let rivals = self.below(&root);
         let has_claim = |other: &&Job| self.held(other).into_iter().any(|pod| can_be_met(other, pod));
         rivals.iter().filter(|other| !std::ptr::eq(**other, job)).any(has_claim)
+            || rivals.iter().any(is_boosted_and_starting)
             || self.held(job).len() > 1
             || (is_evicting && rivals.iter().any(is_terminating))
             || self.is_preempting_for_leaving_pods()

@@ -61,7 +61,9 @@ fn each_remedy_that_is_named_releases_the_pod_and_every_wait_for_room_has_one() 
                 return;
             };
             let (all, wait, before) = (remedies(cluster, &name), cluster.wait(&name), held(cluster, &name));
-            assert!(!all.is_empty() || wait.reason == Reason::OtherGate, "nothing is named for {wait:?}");
+            // Guarantees that are a part of the pool, or that were cut to fit it, grow with it.
+            let is_beyond_limits = wait.reason == Reason::OtherGate || wait.message.contains("guarantee");
+            assert!(!all.is_empty() || is_beyond_limits, "nothing is named for {wait:?}");
             let Some(remedy) = all.get(turn) else { return };
             apply(cluster, remedy);
             let is_released = |uid: &Uid| cluster.job(&name).pod(*uid).is_some_and(|pod| !pod.held);

@@ -34,7 +34,7 @@ fn two_drivers_that_never_run_hold_the_quota_only_until_the_start_timeout() {
     assert_eq!(causes(&cluster), [("no-image".into(), "ImagePull", true), ("silent".into(), "NeverAsked", true)]);
     assert_eq!(cluster.executors(["next"]), [1]);
     let told = cluster.notices.iter().find(|notice| *notice.subject.name == *"silent").unwrap();
-    assert!(told.warning && told.message.starts_with("Stuck: its driver has asked for no executor."));
+    assert!(told.warning && told.message.starts_with("It was released, but its driver has asked for no executor."));
 }
 
 #[test]

@@ -16,7 +16,7 @@ const CHANGES: usize = 4000;
 const PATIENCE: Duration = Duration::from_secs(600);
 
 /// From creating an executor in a namespace that enforces, to seeing it released.
-async fn release(cluster: &Cluster, id: usize) -> Duration {
+pub async fn release(cluster: &Cluster, id: usize) -> Duration {
     let started = Instant::now();
     let pod = cluster.create(&objects::executor("urgent", "probe", id, 1)).await;
     while cluster.is_held(&pod).await {}
@@ -24,7 +24,7 @@ async fn release(cluster: &Cluster, id: usize) -> Duration {
 }
 
 /// The same requests with no part for the operator, which shows what the machine's load adds.
-async fn release_by_hand(cluster: &Cluster, id: usize) -> Duration {
+pub async fn release_by_hand(cluster: &Cluster, id: usize) -> Duration {
     let gated = json!({"spec": {"schedulingGates": [{"name": "example.com/by-hand"}]}});
     let started = Instant::now();
     let pod = cluster.create(&with(objects::executor("default", "probe", id, 1), gated)).await;

@@ -1,47 +1,13 @@
 //! The records of real jobs, and their real use of cpu.
 
-use std::process::Command;
-
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use sparkquota_e2e::objects::object;
-use sparkquota_e2e::process::Process;
 use sparkquota_e2e::{Api, PATIENCE, eventually, eventually_within, tools};
 
-use crate::Outcome;
-use crate::node::ADDRESS;
 use crate::spark::Team;
+use crate::{Outcome, metrics};
 
-const METRICS_PORT: u16 = 4443;
-const REGISTRATION: &str = "v1beta1.metrics.k8s.io";
 const CORES_OF_A_POD: f64 = 0.4;
-
-/// The real one, as a process beside the kubelet. `None` unless `METRICS_SERVER_BINARY` names it.
-async fn metrics_server(api: &Api) -> Option<Process> {
-    let mut command = Command::new(std::env::var_os("METRICS_SERVER_BINARY")?);
-    for flag in ["kubeconfig", "authentication-kubeconfig", "authorization-kubeconfig"] {
-        command.arg(format!("--{flag}={}", api.kubeconfig.display()));
-    }
-    command.arg(format!("--cert-dir={}", api.kubeconfig.with_file_name("metrics-server").display()));
-    command.args(["--kubelet-insecure-tls", "--kubelet-preferred-address-types=InternalIP", "--metric-resolution=15s"]);
-    command.args([format!("--bind-address={ADDRESS}"), format!("--secure-port={METRICS_PORT}")]);
-    let process = Process::spawn(&mut command, &api.kubeconfig.with_file_name("metrics-server.log"));
-
-    let (home, name, ports) = (Some("kube-system"), "metrics-server", json!([{"name": "https", "port": METRICS_PORT}]));
-    api.create(&object("v1", "Service", home, name, json!({"spec": {"ports": ports}}))).await;
-    let labels = json!({"labels": {"kubernetes.io/service-name": name}});
-    let slice =
-        json!({"metadata": labels, "addressType": "IPv4", "ports": ports, "endpoints": [{"addresses": [ADDRESS]}]});
-    api.create(&object("discovery.k8s.io/v1", "EndpointSlice", home, name, slice)).await;
-    let spec = json!({
-        "group": "metrics.k8s.io", "version": "v1beta1", "groupPriorityMinimum": 100, "versionPriority": 100,
-        "service": {"namespace": home, "name": name, "port": METRICS_PORT}, "insecureSkipTLSVerify": true,
-    });
-    api.create(&object("apiregistration.k8s.io/v1", "APIService", None, REGISTRATION, json!({"spec": spec}))).await;
-    eventually("metrics are served", false, async || api.get("/apis/metrics.k8s.io/v1beta1/pods").await.is_null())
-        .await;
-    Some(process)
-}
 
 /// From each pod's release, or its creation, to the end of its container.
 async fn core_hours_of_pods(team: &Team<'_>) -> f64 {
@@ -58,7 +24,7 @@ async fn core_hours_of_pods(team: &Team<'_>) -> f64 {
 }
 
 pub async fn records_match_the_pods_times_and_a_sleeping_job_shows_as_idle(api: &Api) -> Outcome {
-    let metrics = metrics_server(api).await;
+    let metrics = metrics::start(api).await;
     let teams = [Team::new(api, "sleeping").await, Team::new(api, "busy").await];
     teams[1].enforce(json!({})).await;
     let settings = format!(
@@ -104,7 +70,7 @@ pub async fn records_match_the_pods_times_and_a_sleeping_job_shows_as_idle(api: 
             .map(|line| format!("{line}\n"))
             .collect::<String>()
     );
-    api.kubectl(&format!("delete apiservice {REGISTRATION}")).ok();
+    metrics::unregister(api);
     // A JVM's start counts too.
     assert!(cpu_used[0].unwrap() < 50.0 && cpu_used[1].unwrap() > 80.0, "{cpu_used:?}");
     Outcome::Passed

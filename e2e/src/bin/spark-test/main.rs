@@ -7,7 +7,9 @@
 mod history;
 mod images;
 mod launchers;
+mod metrics;
 mod node;
+mod on_call;
 mod removal;
 mod safety;
 mod spark;
@@ -50,7 +52,7 @@ macro_rules! scenarios {
 }
 
 /// The last one uninstalls.
-const SCENARIOS: [Scenario; 15] = scenarios![
+const SCENARIOS: [Scenario; 17] = scenarios![
     submitted::tenants_read_quotas_and_the_installation_is_healthy,
     submitted::five_executors_with_room_for_two_finish_and_match_the_prediction,
     submitted::under_a_resource_quota_the_same_job_exits_11,
@@ -60,6 +62,8 @@ const SCENARIOS: [Scenario; 15] = scenarios![
     safety::a_job_with_a_sidecar_loses_twenty_executors_to_preemption_and_finishes,
     safety::a_job_that_wants_20000_executors_never_has_200_pods_and_does_not_idle,
     history::records_match_the_pods_times_and_a_sleeping_job_shows_as_idle,
+    on_call::a_job_starts_past_a_driver_that_cannot_pull_its_image_and_a_boosted_one_gets_all_its_executors,
+    on_call::an_idle_session_gives_up_executors_to_a_waiting_job_and_still_answers,
     launchers::kubeflows_application_waits_is_suspended_and_is_edited,
     launchers::kubeflows_retries_and_schedules_pass_the_queue,
     launchers::apaches_application_outwaits_its_start_timeout,
