@@ -232,9 +232,6 @@ spec:
                       nullable: true
                       type: number
                   type: object
-                  x-kubernetes-validations:
-                  - message: changes nothing; give it hard, guaranteed or weight
-                    rule: has(self.hard) || has(self.guaranteed) || has(self.weight)
                 maxItems: 32
                 type: array
             type: object

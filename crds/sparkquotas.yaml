@@ -84,7 +84,9 @@ spec:
                       maxLength: 256
                       type: string
                     uid:
-                      description: Of its SparkApplication, so that a later one of the same name is left alone.
+                      description: >-
+                        Of its SparkApplication or else its driver, so that a later one of the same id
+                        is left alone.
                       maxLength: 36
                       nullable: true
                       type: string
@@ -141,7 +143,9 @@ spec:
                       maxLength: 256
                       type: string
                     uid:
-                      description: Of its SparkApplication, so that a later one of the same name is left alone.
+                      description: >-
+                        Of its SparkApplication or else its driver, so that a later one of the same id
+                        is left alone.
                       maxLength: 36
                       nullable: true
                       type: string
@@ -520,9 +524,6 @@ spec:
                       nullable: true
                       type: number
                   type: object
-                  x-kubernetes-validations:
-                  - message: changes nothing; give it hard, guaranteed or weight
-                    rule: has(self.hard) || has(self.guaranteed) || has(self.weight)
                 maxItems: 32
                 type: array
             type: object

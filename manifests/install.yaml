@@ -115,7 +115,9 @@ spec:
                       maxLength: 256
                       type: string
                     uid:
-                      description: Of its SparkApplication, so that a later one of the same name is left alone.
+                      description: >-
+                        Of its SparkApplication or else its driver, so that a later one of the same id
+                        is left alone.
                       maxLength: 36
                       nullable: true
                       type: string
@@ -172,7 +174,9 @@ spec:
                       maxLength: 256
                       type: string
                     uid:
-                      description: Of its SparkApplication, so that a later one of the same name is left alone.
+                      description: >-
+                        Of its SparkApplication or else its driver, so that a later one of the same id
+                        is left alone.
                       maxLength: 36
                       nullable: true
                       type: string
@@ -551,9 +555,6 @@ spec:
                       nullable: true
                       type: number
                   type: object
-                  x-kubernetes-validations:
-                  - message: changes nothing; give it hard, guaranteed or weight
-                    rule: has(self.hard) || has(self.guaranteed) || has(self.weight)
                 maxItems: 32
                 type: array
             type: object
@@ -1369,9 +1370,6 @@ spec:
                       nullable: true
                       type: number
                   type: object
-                  x-kubernetes-validations:
-                  - message: changes nothing; give it hard, guaranteed or weight
-                    rule: has(self.hard) || has(self.guaranteed) || has(self.weight)
                 maxItems: 32
                 type: array
             type: object
@@ -1780,7 +1778,9 @@ spec:
                           maxLength: 256
                           type: string
                         uid:
-                          description: Of its SparkApplication, so that a later one of the same name is left alone.
+                          description: >-
+                            Of its SparkApplication or else its driver, so that a later one of the same id
+                            is left alone.
                           maxLength: 36
                           nullable: true
                           type: string
@@ -1837,7 +1837,9 @@ spec:
                           maxLength: 256
                           type: string
                         uid:
-                          description: Of its SparkApplication, so that a later one of the same name is left alone.
+                          description: >-
+                            Of its SparkApplication or else its driver, so that a later one of the same id
+                            is left alone.
                           maxLength: 36
                           nullable: true
                           type: string
@@ -2216,9 +2218,6 @@ spec:
                           nullable: true
                           type: number
                       type: object
-                      x-kubernetes-validations:
-                      - message: changes nothing; give it hard, guaranteed or weight
-                        rule: has(self.hard) || has(self.guaranteed) || has(self.weight)
                     maxItems: 32
                     type: array
                 type: object
@@ -2692,7 +2691,14 @@ spec:
           ? e.field + '.' + e.key + ': "' + e.text + '" is in bytes; add a unit, as in ' + e.text + 'Gi'
         : ''
       ).filter(problem, problem != '').join('. ')).filter(problems, problems != '')
+  - name: empty
+    expression: >-
+      variables.places.filter(place, size(variables.windows[place].?hard.orValue({})) == 0
+        && size(variables.windows[place].?guaranteed.orValue({})) == 0 && !has(variables.windows[place].weight))
   validations:
+  - expression: "size(variables.empty) == 0"
+    messageExpression: >-
+      variables.root + '.windows[' + string(variables.empty[0]) + '] changes nothing; give it hard, guaranteed or weight.'
   - expression: "size(variables.problems) == 0"
     messageExpression: "variables.problems.join('. ') + '.'"
   - expression: >-
@@ -2868,7 +2874,8 @@ spec:
   - expression: >-
       !variables.tenant
       || ['spark-role', 'spark-app-selector', 'sparkoperator.k8s.io/app-name', 'sparkoperator.k8s.io/connect-name',
-          'spark.operator/spark-app-name', 'spark.operator/spark-cluster-name'].all(key, variables.labels[?key] == variables.oldLabels[?key])
+          'spark.operator/spark-app-name', 'spark.operator/spark-cluster-name', 'spark-exec-resourceprofile-id']
+        .all(key, variables.labels[?key] == variables.oldLabels[?key])
       || variables.admin
     message: The labels that make a pod part of a Spark application cannot be changed under an enforcing SparkQuota.
     reason: Forbidden

@@ -17,10 +17,6 @@ pub struct Pause {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "has(self.hard) || has(self.guaranteed) || has(self.weight)",
-    "message": "changes nothing; give it hard, guaranteed or weight",
-}]))]
 pub struct Window {
     /// The days on which it opens. Without them, every day.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -84,7 +80,7 @@ pub struct Control {
     pub reason: String,
     /// When.
     pub at: Time,
-    /// Of its SparkApplication, so that a later one of the same name is left alone.
+    /// Of its SparkApplication or else its driver, so that a later one of the same id is left alone.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 36))]
     pub uid: Option<String>,

@@ -208,6 +208,7 @@ impl PodFacts {
             quota: object_name(quota),
             floor: annotation(marks::FLOOR).and_then(Resources::from_list).map(Box::new),
         });
+        let lifted = annotation(marks::LIFTED).filter(|_| !held).map(Lifted::named);
         // Labelling a held driver moves its version, so it gets its order then. That only tells apart pods of one second.
         let order = annotation(marks::ORDER).filter(|_| held || stamp.is_some()).and_then(|order| order.parse().ok());
         let profile = Entry::find(&meta.labels, marks::SPARK_PROFILE).and_then(|id| id.parse().ok());
@@ -218,7 +219,9 @@ impl PodFacts {
             uid: Uid::parse(uid).ok_or_else(|| BadValue::new("metadata.uid", uid, "is not a UUID"))?,
             app: launcher::app_of(&labels, &meta.name),
             created: meta.creation_timestamp.seconds,
-            released: stamp.as_ref().and_then(|_| annotation(marks::RELEASED)?.parse().ok()),
+            released: annotation(marks::RELEASED)
+                .filter(|_| stamp.is_some() || lifted.is_some())
+                .and_then(|it| it.parse().ok()),
             version: order.unwrap_or_else(|| meta.resource_version.parse().unwrap_or_default()),
             version_is_stamped: order.is_some(),
             phase: phase(pod),
@@ -237,10 +240,13 @@ impl PodFacts {
                 expected_seconds: annotation(marks::EXPECTED_SECONDS).map(expected_seconds),
                 stamp,
                 lent: annotation(marks::LENT).filter(|_| !held).map(Lent::named),
-                lifted: annotation(marks::LIFTED).filter(|_| !held).map(Lifted::named),
+                lifted,
                 owner: if role == Role::Executor { owner_of_kind("Pod") } else { None },
                 spark_connect: if role == Role::Service { owner_of_kind(kubeflow::CONNECT_KIND) } else { None },
-                is_kept_alive: meta.owner_references.iter().any(|owner| KEEPING_ALIVE.contains(&text(&owner.kind))),
+                is_kept_alive: meta
+                    .owner_references
+                    .iter()
+                    .any(|owner| owner.controller && KEEPING_ALIVE.contains(&text(&owner.kind))),
                 settings: if role == Role::Driver { SettingsSource::of(pod).map(Box::new) } else { None },
                 fate: Fate::of(pod, role),
             },

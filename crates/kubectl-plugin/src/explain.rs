@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use sparkquota_crd::SparkQuotaStatus;
 use sparkquota_footprint::{Resource, marks};
 use sparkquota_history::rfc3339;
-use sparkquota_ledger::{AppReport, Millis, Reason, Remedy, Wait};
+use sparkquota_ledger::{AppReport, Edit, Millis, Place, QuotaKey, Reason, Remedy, Setting, Wait};
 use sparkquota_reconciler::amounts::figures;
 use sparkquota_reconciler::{Observer, Source, View, read_wait};
 
@@ -69,8 +69,18 @@ async fn stored_wait(cluster: &Cluster, view: &View, app: &AppReport) -> Option<
     read_wait(status.waiting_apps.iter().find(|waiting| waiting.name == app.title)?)
 }
 
-fn sentence(remedy: &Remedy) -> String {
-    let edits: Vec<_> = remedy.0.iter().map(ToString::to_string).collect();
+fn sentence(view: &View, remedy: &Remedy) -> String {
+    let mut edits: Vec<_> = remedy.0.iter().map(ToString::to_string).collect();
+    // A template would undo the edit.
+    let is_templated = |key: &QuotaKey| view.quotas.get(key).is_some_and(|quota| quota.rules.is_from_template);
+    let mut edits_of_limits =
+        remedy.0.iter().filter(|it| !matches!(it.setting, Setting::Resume | Setting::Boost(_) | Setting::Uncap(_)));
+    if let Some(Edit { place: Place::Quota(key), .. }) =
+        edits_of_limits.find(|it| matches!(&it.place, Place::Quota(key) if is_templated(key)))
+    {
+        let command = format!("kubectl label sparkquota {} -n {} {}-", key.name, key.namespace, marks::TEMPLATE);
+        edits.insert(0, format!("take the quota from its template with `{command}`"));
+    }
     edits.join(", and ")
 }
 
@@ -120,8 +130,9 @@ impl Explanation {
         let wait = stored.clone().or_else(|| ledger.explain(&app.namespace, &app.name));
         let mut remedies = Vec::new();
         if !is_size_assumed {
-            remedies
-                .extend(wait.iter().flat_map(|_| ledger.remedies(&app.namespace, &app.name)).map(|it| sentence(&it)));
+            remedies.extend(
+                wait.iter().flat_map(|_| ledger.remedies(&app.namespace, &app.name)).map(|it| sentence(view, &it)),
+            );
         } else if stored.is_none() && wait.is_some() {
             caveats
                 .push("Its settings could not be read, so one executor the size of its driver is assumed.".to_owned());

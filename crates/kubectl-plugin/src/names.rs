@@ -1,9 +1,10 @@
 //! Finds an application by any name that its owner may know.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use sparkquota_footprint::launcher::submit::name_as_label;
 use sparkquota_ledger::AppReport;
 use sparkquota_reconciler::View;
+use sparkquota_reconciler::api::is_name;
 
 use crate::cluster::Cluster;
 use crate::dates::duration;
@@ -11,15 +12,30 @@ use crate::top::state_of;
 
 const MOST_LISTED: usize = 10;
 
-/// `pod/NAME`, and spark-submit's submission id `NAMESPACE:POD`, without their first part.
+/// spark-submit's submission id is `NAMESPACE:POD`.
+fn submission_id(name: &str) -> Option<(&str, &str)> {
+    name.split_once(':').filter(|(namespace, pod)| is_name(namespace) && is_name(pod))
+}
+
+/// Without a kind, as in `pod/NAME`, and without the namespace of a submission id.
 pub fn bare(name: &str) -> &str {
-    name.rsplit(['/', ':']).next().unwrap_or(name)
+    match name.split_once('/') {
+        Some((kind, rest)) if ["po", "pod", "pods"].contains(&kind) || kind.starts_with("sparkapp") => rest,
+        _ => submission_id(name).map_or(name, |(_, pod)| pod),
+    }
 }
 
 /// By its id, its name or one of its pods. A name that several have is an error that lists them.
 pub fn find(cluster: &Cluster, view: &View, name: &str) -> Result<AppReport> {
     let (ledger, as_label) = (view.ledger(), name_as_label(name));
-    let apps: Vec<_> = ledger.apps().collect();
+    let mut apps: Vec<_> = ledger.apps().collect();
+    if let Some((namespace, _)) = submission_id(name).filter(|_| apps.iter().all(|app| app.title != as_label)) {
+        ensure!(
+            cluster.namespace.as_deref().is_none_or(|it| it == namespace),
+            "{name} is in another namespace; add -n {namespace}"
+        );
+        apps.retain(|app| *app.namespace == *namespace);
+    }
     let mut found: Vec<_> =
         apps.iter().filter(|app| *app.name.id == *bare(name) || app.title == bare(name)).cloned().collect();
     if found.is_empty() {

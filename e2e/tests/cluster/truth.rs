@@ -55,6 +55,8 @@ async fn a_job_is_found_by_any_name_and_one_that_two_have_changes_nothing() {
     assert!(tenant.run(by_title, "-n etl", "").ok().starts_with("daily-billing waits to start"));
     assert_eq!(explain(&tenant, "etl:one-driver")["id"], "spark-one");
 
+    cluster.plugin("release other:one-driver -n etl").refused("add -n other");
+
     let second = tenant.create(&named("two")).await;
     for command in ["explain", "release", "boost --reason=x"] {
         let ran = cluster.plugin(&format!("{command} daily-billing -n etl"));
@@ -63,6 +65,9 @@ async fn a_job_is_found_by_any_name_and_one_that_two_have_changes_nothing() {
     cluster.plugin("release spark-one -n etl").ok();
     assert_eq!([cluster.is_held(&first).await, cluster.is_held(&second).await], [false, true]);
     cluster.expect(&quota, json!({"topApps": [{"user": "system:serviceaccount:etl:bob"}]})).await;
+
+    let annotations = cluster.get(&path_of(&first)).await["metadata"]["annotations"].take();
+    assert!(annotations["sparkquota.io/released"].is_string(), "its run time counts from now");
 
     let unseen = cluster
         .create(&with(driver("etl", "three", 1), json!({"spec": {"schedulingGates": [{"name": "example.com/other"}]}})))

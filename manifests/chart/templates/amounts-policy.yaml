@@ -69,7 +69,14 @@ spec:
           ? e.field + '.' + e.key + ': "' + e.text + '" is in bytes; add a unit, as in ' + e.text + 'Gi'
         : ''
       ).filter(problem, problem != '').join('. ')).filter(problems, problems != '')
+  - name: empty
+    expression: >-
+      variables.places.filter(place, size(variables.windows[place].?hard.orValue({})) == 0
+        && size(variables.windows[place].?guaranteed.orValue({})) == 0 && !has(variables.windows[place].weight))
   validations:
+  - expression: "size(variables.empty) == 0"
+    messageExpression: >-
+      variables.root + '.windows[' + string(variables.empty[0]) + '] changes nothing; give it hard, guaranteed or weight.'
   - expression: "size(variables.problems) == 0"
     messageExpression: "variables.problems.join('. ') + '.'"
   - expression: >-

@@ -81,7 +81,9 @@ spec:
                       maxLength: 256
                       type: string
                     uid:
-                      description: Of its SparkApplication, so that a later one of the same name is left alone.
+                      description: >-
+                        Of its SparkApplication or else its driver, so that a later one of the same id
+                        is left alone.
                       maxLength: 36
                       nullable: true
                       type: string
@@ -138,7 +140,9 @@ spec:
                       maxLength: 256
                       type: string
                     uid:
-                      description: Of its SparkApplication, so that a later one of the same name is left alone.
+                      description: >-
+                        Of its SparkApplication or else its driver, so that a later one of the same id
+                        is left alone.
                       maxLength: 36
                       nullable: true
                       type: string
@@ -517,9 +521,6 @@ spec:
                       nullable: true
                       type: number
                   type: object
-                  x-kubernetes-validations:
-                  - message: changes nothing; give it hard, guaranteed or weight
-                    rule: has(self.hard) || has(self.guaranteed) || has(self.weight)
                 maxItems: 32
                 type: array
             type: object
@@ -1335,9 +1336,6 @@ spec:
                       nullable: true
                       type: number
                   type: object
-                  x-kubernetes-validations:
-                  - message: changes nothing; give it hard, guaranteed or weight
-                    rule: has(self.hard) || has(self.guaranteed) || has(self.weight)
                 maxItems: 32
                 type: array
             type: object
@@ -1746,7 +1744,9 @@ spec:
                           maxLength: 256
                           type: string
                         uid:
-                          description: Of its SparkApplication, so that a later one of the same name is left alone.
+                          description: >-
+                            Of its SparkApplication or else its driver, so that a later one of the same id
+                            is left alone.
                           maxLength: 36
                           nullable: true
                           type: string
@@ -1803,7 +1803,9 @@ spec:
                           maxLength: 256
                           type: string
                         uid:
-                          description: Of its SparkApplication, so that a later one of the same name is left alone.
+                          description: >-
+                            Of its SparkApplication or else its driver, so that a later one of the same id
+                            is left alone.
                           maxLength: 36
                           nullable: true
                           type: string
@@ -2182,9 +2184,6 @@ spec:
                           nullable: true
                           type: number
                       type: object
-                      x-kubernetes-validations:
-                      - message: changes nothing; give it hard, guaranteed or weight
-                        rule: has(self.hard) || has(self.guaranteed) || has(self.weight)
                     maxItems: 32
                     type: array
                 type: object

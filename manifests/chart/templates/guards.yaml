@@ -103,7 +103,8 @@ spec:
   - expression: >-
       !variables.tenant
       || ['spark-role', 'spark-app-selector', 'sparkoperator.k8s.io/app-name', 'sparkoperator.k8s.io/connect-name',
-          'spark.operator/spark-app-name', 'spark.operator/spark-cluster-name'].all(key, variables.labels[?key] == variables.oldLabels[?key])
+          'spark.operator/spark-app-name', 'spark.operator/spark-cluster-name', 'spark-exec-resourceprofile-id']
+        .all(key, variables.labels[?key] == variables.oldLabels[?key])
       || variables.admin
     message: The labels that make a pod part of a Spark application cannot be changed under an enforcing SparkQuota.
     reason: Forbidden

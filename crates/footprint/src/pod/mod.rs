@@ -80,6 +80,8 @@ pub struct OwnerReference {
     pub name: Bytes,
     #[prost(bytes = "bytes", tag = "4")]
     pub uid: Bytes,
+    #[prost(bool, tag = "6")]
+    pub controller: bool,
 }
 
 #[derive(Clone, PartialEq, Message, Deserialize)]

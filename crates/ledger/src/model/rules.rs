@@ -74,7 +74,7 @@ pub struct QuotaRules {
 /// Who put one application first or capped it, and why.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Control {
-    /// Of its SparkApplication, so that a later one of the same name is left alone.
+    /// Of its SparkApplication or else its driver, so that a later one of the same id is left alone.
     pub uid: Option<Uid>,
     pub by: String,
     pub reason: String,

@@ -69,7 +69,8 @@ pub(crate) struct Load {
     pub stalled_drivers: Resources,
     pub running_apps: i64,
     pub unqueued_apps: i64,
-    /// Applications that lack some of their minimum executors, and whose floor is too small for them.
+    /// Applications that lack some of their minimum executors, and whose floor is too small for them; or that lack
+    /// the first executor of a resource profile.
     pub stalled_apps: i64,
     /// Applications that are started or in line.
     pub active_apps: i64,

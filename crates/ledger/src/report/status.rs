@@ -11,7 +11,7 @@ use sparkquota_footprint::{Amount, BadValue, Limits, Resources, Uid};
 use super::{Forecast, Stuck, Wait, stuck, wait_of};
 use crate::fit::Fit;
 use crate::model::{
-    AppId, Cap, Control, LevelId, Millis, Pause, Preemption, QueueState, QuotaId, QuotaKey, Starvation, Totals,
+    AppId, Cap, Control, LevelId, Millis, Pause, Preemption, QueueState, QuotaId, QuotaKey, RunKey, Starvation, Totals,
 };
 use crate::order;
 use crate::usage::{App, GroupKind, Measure, Member, Meter, Problem, Usage};
@@ -83,7 +83,7 @@ pub struct AppReport {
     /// It has held pods and no enforcing quota, which lasts only while no operator runs.
     pub stranded: bool,
     pub unsizable: Option<BadValue>,
-    /// Of its SparkApplication.
+    /// Of its SparkApplication, or else of its driver or notebook.
     pub uid: Option<Uid>,
     /// When its SparkApplication was created, or else its first pod.
     pub created: Millis,
@@ -133,6 +133,13 @@ pub(crate) fn level_report(usage: &Usage, id: LevelId) -> LevelReport {
     }
 }
 
+fn owner_of(usage: &Usage, app: &App) -> Option<Uid> {
+    match usage.workloads().run_of(app.lead(usage.workloads().pods())?)?.key() {
+        RunKey::Owner(uid) => Some(*uid),
+        RunKey::Selector(_) => None,
+    }
+}
+
 pub(crate) fn app_report(usage: &Usage, id: AppId) -> AppReport {
     let (app, entry) = (&usage.workloads()[id], usage.entry(id));
     AppReport {
@@ -145,7 +152,7 @@ pub(crate) fn app_report(usage: &Usage, id: AppId) -> AppReport {
         totals: entry.account.totals.clone(),
         stranded: entry.account.is_stranded,
         unsizable: unsizable(usage, app).cloned(),
-        uid: app.declared().map(|declared| declared.uid),
+        uid: app.declared().map(|declared| declared.uid).or_else(|| owner_of(usage, app)),
         created: app.declared().map(|it| it.created).or(entry.lead.map(|(_, age)| age.created_at())).unwrap_or(0),
         stuck: stuck(usage, id),
         idle_since: usage.quota_of(id).and_then(|quota| usage.idle_since(quota, app)),

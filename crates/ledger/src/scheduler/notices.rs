@@ -1,6 +1,7 @@
 //! Tells each application that it waits, and again when that has changed enough to matter.
 
 use std::collections::BTreeMap;
+use std::hash::Hash;
 
 use slotmap::SecondaryMap;
 
@@ -31,7 +32,8 @@ struct Case {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum HoldKind {
     Hopeless,
-    Paused,
+    /// With a checksum of its message and its end.
+    Paused(u32),
     Capped,
 }
 
@@ -73,13 +75,20 @@ pub(super) struct Notices {
     next_batch: Millis,
 }
 
+fn pause_checksum(usage: &Usage, quota: QuotaId) -> u32 {
+    let (tree, mut checksum) = (usage.tree(), crc32fast::Hasher::new());
+    let pause = tree[usage.quotas()[quota].level()].paused_by().and_then(|level| tree[level].own().pause.as_ref());
+    pause.map(|pause| (&pause.message, pause.until)).hash(&mut checksum);
+    checksum.finalize()
+}
+
 /// The request to tell of: one that waiting will not help, or else the most urgent.
 fn subject(usage: &Usage, app: AppId) -> Option<(RequestId, Case)> {
-    usage.quota_of(app)?;
+    let quota = usage.quota_of(app)?;
     let requests = &usage.entry(app).account.requests;
     let kind_of = |hold: &Option<Hold>| match hold.as_ref()? {
         Hold::TooLarge(_) | Hold::TooManyResources | Hold::ReleaseRefused => Some(HoldKind::Hopeless),
-        Hold::Paused => Some(HoldKind::Paused),
+        Hold::Paused => Some(HoldKind::Paused(pause_checksum(usage, quota))),
         Hold::Capped => Some(HoldKind::Capped),
         Hold::Unread | Hold::Sizing | Hold::OtherGate => None,
     };
@@ -225,8 +234,6 @@ fn tell_wait(usage: &Usage, id: RequestId, wait: &Wait, occasion: (Case, Stage),
         false => "Waiting",
     };
     let outlook = wait.outlook().map(|outlook| format!(" {outlook}")).unwrap_or_default();
-    // A second pause has other words, and is news.
-    let occasion = (occasion, (wait.reason == Reason::Paused).then_some(&wait.message));
     notify(
         usage,
         id.app,

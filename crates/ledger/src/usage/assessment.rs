@@ -98,7 +98,9 @@ impl<'a> Assessment<'a> {
         if self.pods[request.pod].shape().size.is_cut_short() {
             request.hold = Some(Hold::TooManyResources);
         }
-        if self.terms.is_boosted {
+        // Any pod can be labelled as part of a boosted application, so only its leading run goes first.
+        let is_of_leading_run = |lead: PodKey| self.pods[lead].template.run == self.pods[request.pod].template.run;
+        if self.terms.is_boosted && self.app.lead(self.pods).is_some_and(is_of_leading_run) {
             request.priority = BOOSTED;
         } else if self.terms.is_idle && request.kind == Kind::Growth {
             // Spark replaces an evicted executor at once, though it has no work for it.
@@ -348,7 +350,9 @@ impl<'a> Assessment<'a> {
         let (committed, pinned) = (sizes.used.max(&in_force), essential.max(&in_force));
         self.load.floors += &(&pinned - &sizes.base);
         self.account.totals.reserved += &(&committed - &sizes.used);
-        if is_stalled {
+        let lacks_a_profile =
+            running > 0 && run.groups(GroupKind::Held).any(|it| has_none_of_profile(run, it.sample().profile));
+        if is_stalled || lacks_a_profile {
             self.load.stalled_apps += 1;
             self.load.stalled_drivers += &sizes.base;
         }

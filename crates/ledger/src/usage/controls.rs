@@ -1,22 +1,26 @@
 //! What applies to one application: its quota's limits, a boost or a cap, and whether it is idle.
 
 use sparkquota_footprint::Limits;
-use sparkquota_footprint::launcher::{AppName, Declared};
+use sparkquota_footprint::launcher::Declared;
 
 use super::account::{Account, Terms};
 use super::{App, Usage};
-use crate::model::{AppId, Cap, Control, Millis, QuotaId, QuotaRules};
+use crate::model::{AppId, Cap, Control, Millis, QuotaId, QuotaRules, RunKey};
 
-fn is_for(control: &Control, declared: Option<&Declared>) -> bool {
-    control.uid.is_none_or(|uid| declared.is_some_and(|declared| declared.uid == uid))
+/// An entry may outlast its application, and another may then take that id.
+fn is_for(control: &Control, app: &App) -> bool {
+    control.uid.is_none_or(|uid| match app.declared() {
+        Some(declared) => declared.uid == uid,
+        None => app.run(&RunKey::Owner(uid)).is_some(),
+    })
 }
 
-pub(super) fn boost<'a>(rules: &'a QuotaRules, name: &AppName, declared: Option<&Declared>) -> Option<&'a Control> {
-    rules.boosts.get(&*name.id).filter(|boost| is_for(boost, declared))
+pub(super) fn boost<'a>(rules: &'a QuotaRules, app: &App) -> Option<&'a Control> {
+    rules.boosts.get(&*app.name().id).filter(|boost| is_for(boost, app))
 }
 
 fn cap<'a>(rules: &'a QuotaRules, app: &App) -> Option<&'a Cap> {
-    rules.caps.get(&*app.name().id).filter(|cap| is_for(&cap.control, app.declared()))
+    rules.caps.get(&*app.name().id).filter(|cap| is_for(&cap.control, app))
 }
 
 impl Usage {
@@ -26,7 +30,7 @@ impl Usage {
     }
 
     pub fn boost_of(&self, id: AppId) -> Option<&Control> {
-        boost(self.enforced_rules(id)?, self.workloads[id].name(), self.workloads[id].declared())
+        boost(self.enforced_rules(id)?, &self.workloads[id])
     }
 
     pub fn cap_of(&self, id: AppId) -> Option<&Cap> {
@@ -53,7 +57,7 @@ impl Usage {
     ) -> Account {
         let (rules, level) = (self.quotas[quota].rules(), &self.tree[self.quotas[quota].level()]);
         let real = app.map(|id| &self.workloads[id]);
-        let name = real.map(App::name).or(declared.map(|declared| &declared.app));
+
         let terms = Terms {
             gang: rules.gang,
             stated_minimum: declared.and_then(|declared| self.workloads.stated_minimum(declared)),
@@ -62,7 +66,7 @@ impl Usage {
             is_refused: app.is_some_and(|app| self.refused.contains(&app)),
             is_taking_back: app.is_some_and(|app| self.taking_back.contains(&app)),
             is_paused: level.paused_by().is_some(),
-            is_boosted: name.is_some_and(|name| boost(rules, name, declared).is_some()),
+            is_boosted: real.is_some_and(|app| boost(rules, app).is_some()),
             is_idle: real.is_some_and(|app| self.idle_since(quota, app).is_some()),
             cap: real.and_then(|app| cap(rules, app)).map(|cap| cap.executors),
         };

@@ -1,6 +1,6 @@
 //! Tells from samples of real cpu use which applications are idle, and which are at work. Only a leader has samples.
 
-use std::collections::BTreeSet;
+use slotmap::SecondaryMap;
 
 use super::{App, GroupKind, Usage};
 use crate::model::{AppId, CpuSample, Idle, MAX_IDLE, Millis, QuotaId};
@@ -10,8 +10,8 @@ const IDLE_BELOW_MILLICORES: u32 = 50;
 /// A JVM that starts uses cpu, with or without work.
 const STARTS_WITHIN: Millis = 60_000;
 
-#[derive(PartialEq, Eq)]
-enum Activity {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Activity {
     Idle,
     Working,
     Unknown,
@@ -38,18 +38,21 @@ impl Usage {
             |id: QuotaId| self.quotas[id].rules().enforce && self.quotas[id].rules().reclaim_idle_after.is_some();
         let all: Vec<_> = self.quotas.iter().map(|(id, _)| (id, reclaiming(id))).collect();
         let sample = sample.filter(|_| all.iter().any(|(_, reclaims)| *reclaims));
-        let mut working = BTreeSet::new();
+        let mut sampled = SecondaryMap::new();
         for (quota, reclaims) in all {
             let mut idle = Vec::new();
             for id in self.quotas[quota].apps() {
                 let app = &self.workloads[id];
-                match sample.map(|sample| self.activity(app, sample)) {
-                    Some(Activity::Idle) if reclaims => {
-                        let since = self.idle_since(quota, app).unwrap_or(self.now / 1000 * 1000);
-                        idle.push((app.running_executors(), Idle { id: app.name().id.clone(), since }));
-                    }
-                    Some(Activity::Working) => drop(working.insert(id)),
-                    _ => {}
+                let Some(activity) = sample.map(|sample| self.activity(app, sample)) else { continue };
+                sampled.insert(id, activity);
+                let since = match activity {
+                    Activity::Idle => self.idle_since(quota, app).or(Some(self.now / 1000 * 1000)),
+                    // A replacement that starts up does not end it.
+                    Activity::Unknown => self.idle_since(quota, app).filter(|_| app.running_executors() > 0),
+                    Activity::Working => None,
+                };
+                if let Some(since) = since.filter(|_| reclaims) {
+                    idle.push((app.running_executors(), Idle { id: app.name().id.clone(), since }));
                 }
             }
             idle.sort_by_key(|(executors, idle)| (std::cmp::Reverse(*executors), idle.since));
@@ -60,15 +63,15 @@ impl Usage {
             self.dirty_levels.extend((!state.idle.is_empty()).then(|| self.quotas[quota].level()));
             self.set_queue_state(quota, state);
         }
-        self.working = sample.map(|_| working);
+        self.sampled = sample.map(|_| sampled);
     }
 
     /// What an earlier leader stored may be out of date.
     pub fn has_sampled_cpu(&self) -> bool {
-        self.working.is_some()
+        self.sampled.is_some()
     }
 
-    pub fn is_working(&self, app: AppId) -> bool {
-        self.working.as_ref().is_some_and(|working| working.contains(&app))
+    pub fn sampled(&self, app: AppId) -> Activity {
+        self.sampled.as_ref().and_then(|sampled| sampled.get(app).copied()).unwrap_or(Activity::Unknown)
     }
 }

@@ -94,7 +94,7 @@ impl Usage {
     /// Drops all that only a leader knows.
     pub fn forget_leadership(&mut self) {
         self.abandoned = None;
-        self.working = None;
+        self.sampled = None;
         self.dirty_apps.clear();
         for app in self.taking_back.clone() {
             self.set_taking_back(app, false);

@@ -40,6 +40,7 @@ use agenda::Agenda;
 use cache::Cache;
 pub(crate) use controls::own_limits;
 pub(crate) use endings::{Ending, Endings};
+pub(crate) use idleness::Activity;
 pub(crate) use line::{Line, Position, Rank};
 pub use meter::{HOUR, Meter, Span, metered_part};
 pub(crate) use quota::{Entry, Quota};
@@ -92,8 +93,8 @@ pub(crate) struct Usage {
     refused: BTreeSet<AppId>,
     /// Those whose lent reservation a leader is taking back.
     taking_back: BTreeSet<AppId>,
-    /// Those that used cpu in a leader's last sample. `None` without one.
-    working: Option<BTreeSet<AppId>>,
+    /// What a leader's last sample of cpu use showed. `None` without one.
+    sampled: Option<SecondaryMap<AppId, Activity>>,
     /// Those that a leader has yet to tell of. `None` on a standby.
     abandoned: Option<Vec<Abandoned>>,
     /// Those that history has yet to take. `None` where no history is kept.
@@ -299,7 +300,7 @@ impl Usage {
         };
         let kind = JobKind::of(&user, app.name().title(lead.map(|pod| &pod.shape().labels)));
         let expected_seconds = self.stated_seconds(app.declared(), lead.map(|pod| pod.shape()));
-        let is_boosted = rules.is_some_and(|rules| controls::boost(rules, app.name(), app.declared()).is_some());
+        let is_boosted = rules.is_some_and(|rules| controls::boost(rules, app).is_some());
         let lead = lead.map(|pod| (if is_boosted { BOOSTED } else { pod.shape().priority }, pod.age));
         let entry = Entry { user, lead, share, account, kind, expected_seconds };
         Some(Booked { quota, namespace: app.namespace().clone(), entry })

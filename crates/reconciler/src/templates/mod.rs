@@ -39,6 +39,8 @@ pub(crate) enum Done {
 pub(crate) struct Templater {
     has_begun: bool,
     unchecked: BTreeSet<String>,
+    /// These go first, so that a new namespace does not wait for a template to be rolled out.
+    recent: BTreeSet<String>,
     /// These are checked again each second.
     unsettled: BTreeSet<String>,
     attempts: BTreeMap<String, Attempt>,
@@ -58,7 +60,12 @@ impl Templater {
         if !view.knows_templates() {
             return None;
         }
-        self.unchecked.append(&mut view.templates.take_changed());
+        let changed = view.templates.take_changed();
+        if changed.len() > CHECKS_PER_STEP {
+            self.unchecked.extend(changed);
+        } else {
+            self.recent.extend(changed);
+        }
         if !std::mem::replace(&mut self.has_begun, true) {
             self.unchecked.extend(view.templates.namespaces().cloned());
             let templated = view.quotas.iter().filter(|(_, quota)| quota.rules.is_from_template);
@@ -73,7 +80,7 @@ impl Templater {
             if self.tasks.len() >= IN_FLIGHT {
                 return None;
             }
-            let namespace = self.unchecked.pop_first()?;
+            let namespace = self.recent.pop_first().or_else(|| self.unchecked.pop_first())?;
             self.mend(view, namespace, pen);
         }
         Some(view.now)

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::PodSchedulingGate;
+use k8s_openapi::jiff::Timestamp;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -29,7 +30,7 @@ pub(crate) fn release_patch(uid: &str, release: Option<&Release>) -> Value {
     let annotations = json!({
         marks::QUOTA: stamp.map(|stamp| &stamp.quota),
         marks::FLOOR: stamp.and_then(|stamp| stamp.floor.as_ref()).map(|floor| floor.to_list()),
-        marks::RELEASED: stamp.and(release).map(|release| (release.at / 1000).to_string()),
+        marks::RELEASED: release.map_or_else(|| Timestamp::now().as_second(), |release| release.at / 1000).to_string(),
         marks::ORDER: release.and_then(|release| release.order).map(|order| order.to_string()),
         marks::LIFTED: stamp.is_none().then(|| if release.is_some() { Lifted::NoQuota } else { Lifted::ByHand }.name()),
         marks::LENT: null,

@@ -7,7 +7,7 @@ use sparkquota_footprint::marks;
 use sparkquota_ledger::{Subject, SubjectKind, Termination};
 
 use super::{Aftermath, Event, Pen};
-use crate::api::{self, Failure};
+use crate::api::{self, Failure, Written};
 
 #[derive(Deserialize)]
 struct Stored {
@@ -23,7 +23,8 @@ struct Suspension {
 pub(super) async fn carry_out(pen: Pen, ending: Box<Termination>, quota_uid: Option<String>) -> Aftermath {
     let driver = &ending.driver;
     let (reason, outcome) = match pen.once("termination", end(&pen, &ending)).await {
-        Ok(how) => {
+        Ok(None) => return Aftermath::default(),
+        Ok(Some(how)) => {
             tracing::info!(namespace = %driver.namespace, pod = %driver.name, why = ending.message, "ended an application");
             (ending.reason, how.to_owned())
         }
@@ -33,21 +34,24 @@ pub(super) async fn carry_out(pen: Pen, ending: Box<Termination>, quota_uid: Opt
     Aftermath { events: Event::of_termination(&ending, quota_uid.as_deref(), reason, &message), ..Aftermath::default() }
 }
 
-/// Returns how, as a sentence.
-async fn end(pen: &Pen, ending: &Termination) -> Result<&'static str, Failure> {
-    let driver = &ending.driver;
+/// Returns how, as a sentence. `None` if the driver has gone meanwhile: a run that was started since must be left alone.
+async fn end(pen: &Pen, ending: &Termination) -> Result<Option<&'static str>, Failure> {
+    let (driver, uid) = (&ending.driver, ending.driver.uid.to_string());
+    let driver_path = format!("/api/v1/namespaces/{}/pods/{}", driver.namespace, driver.name);
+    if api::get::<Written>(&pen.client, &driver_path).await?.is_none_or(|pod| pod.metadata.uid != uid) {
+        return Ok(None);
+    }
     let mut how = "Its driver was deleted.";
     if let Some(resource @ Subject { kind: SubjectKind::Declared(kind), .. }) = &ending.resource {
         let path = path_of(kind, &driver.namespace, &resource.name);
         if !ending.is_scheduled && suspend(pen, &path, resource, &ending.message).await? {
-            return Ok("It was suspended; set spec.suspend to false to run it again.");
+            return Ok(Some("It was suspended; set spec.suspend to false to run it again."));
         }
         api::delete_exactly(&pen.client, &path, &resource.uid.to_string()).await?;
         how = "Its SparkApplication was deleted.";
     }
-    let path = format!("/api/v1/namespaces/{}/pods/{}", driver.namespace, driver.name);
-    api::delete_exactly(&pen.client, &path, &driver.uid.to_string()).await?;
-    Ok(how)
+    api::delete_exactly(&pen.client, &driver_path, &uid).await?;
+    Ok(Some(how))
 }
 
 fn path_of(kind: &Kind, namespace: &str, name: &str) -> String {

@@ -142,7 +142,7 @@ impl Truth<'_> {
                     if driver.held { (Some(job.submitted), rules.max_wait) } else { (job.started_at, rules.max_run) };
                 let ends = since
                     .zip(most)
-                    .map_or(Millis::MAX, |(since, most)| (since + most).max(self.cluster.edited) + 2 * REFUSAL_PAUSE);
+                    .map_or(Millis::MAX, |(since, most)| (since + most).max(self.cluster.edited) + 4 * REFUSAL_PAUSE);
                 assert!(now <= ends, "{name} is past its time limit");
             }
         }

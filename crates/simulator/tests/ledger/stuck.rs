@@ -96,3 +96,15 @@ fn a_driver_that_a_deployment_would_create_again_is_not_ended() {
     cluster.run(100);
     assert_eq!(cluster.started(), ["service"]);
 }
+
+#[test]
+fn where_preemption_is_on_a_lent_floor_is_taken_back_from_executors_above_their_floors() {
+    let mut cluster = Cluster::new().with(quota("etl").cpu(6).enforcing().policy(sparkquota_ledger::Policy::Guarantee));
+    cluster.submit(asleep("late").executors(3).at_least(3));
+    cluster.submit(app("borrower").executors(9));
+    cluster.run(301);
+    assert_eq!(cluster.executors(["borrower"]), [4]);
+    wake(&mut cluster, "late");
+    cluster.run(2);
+    assert_eq!(cluster.executors(["late", "borrower"]), [3, 1]);
+}

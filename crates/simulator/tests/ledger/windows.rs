@@ -116,7 +116,9 @@ fn in_a_pause_a_job_gets_its_floor_and_no_more_and_the_rest_are_told_until_when(
     let told = cluster.notices.iter().find(|notice| *notice.subject.name == *"late").unwrap();
     assert_eq!(told.message, "Waiting: pool p is paused until 2026-01-15T00:01:40Z: Maintenance.");
 
+    cluster.put(pool("p").cpu(20).paused("Nearly done", Some(EPOCH + 100_000)));
     cluster.run(90);
+    assert!(cluster.notices.iter().any(|it| *it.subject.name == *"late" && it.message.ends_with("Nearly done.")));
     assert_eq!(cluster.executors(["early", "late"]), [5, 1]);
 }
 

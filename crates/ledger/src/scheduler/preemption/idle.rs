@@ -4,10 +4,9 @@ use sparkquota_footprint::Limits;
 
 use super::round::{Ground, Round, Short};
 use super::spare::{Reluctance, Victim};
-use crate::fit::{Candidate, Fit, Kept};
-use crate::model::{AppId, Kind, LevelId, Millis, QuotaId};
-use crate::order;
-use crate::usage::Usage;
+use crate::fit::{Candidate, Fit};
+use crate::model::{AppId, Kind, LevelId, Millis, QuotaId, RequestId, earliest};
+use crate::usage::{Activity, Usage};
 
 /// How far down a line a round looks.
 const MOST_REQUESTS: usize = 64;
@@ -16,43 +15,47 @@ struct Holder {
     app: AppId,
     quota: QuotaId,
     since: Millis,
-    /// When it will have been idle for long enough.
-    due: Millis,
 }
 
-/// The idle applications of one tree that have executors to spare, longest idle first.
-pub(super) struct IdleApps(Vec<Holder>);
+/// The idle applications of one tree that have executors to spare.
+pub(super) struct IdleApps {
+    /// Those that have been idle for long enough, longest first.
+    holders: Vec<Holder>,
+    /// When the next will have been.
+    next_due: Option<Millis>,
+}
 
 impl IdleApps {
     pub fn below(usage: &Usage, root: LevelId) -> Self {
-        let mut holders = Vec::new();
+        let (mut holders, mut next_due) = (Vec::new(), None);
         let levels = if usage.has_sampled_cpu() { usage.tree().subtree(root) } else { Vec::new() };
         for quota in levels.into_iter().filter_map(|level| usage.tree()[level].quota()) {
             let Some(after) = usage.quotas()[quota].rules().reclaim_idle_after else { continue };
             for app in usage.quotas()[quota].apps_with_spare_executors() {
-                if let Some(since) = usage.idle_since(quota, &usage.workloads()[app])
-                    && usage.boost_of(app).is_none()
-                {
-                    holders.push(Holder { app, quota, since, due: since + after });
+                let is_spared = usage.sampled(app) != Activity::Idle || usage.boost_of(app).is_some();
+                match usage.idle_since(quota, &usage.workloads()[app]).filter(|_| !is_spared) {
+                    Some(since) if since + after <= usage.now() => holders.push(Holder { app, quota, since }),
+                    Some(since) => next_due = earliest(next_due, Some(since + after)),
+                    None => {}
                 }
             }
         }
         holders.sort_by_key(|holder| holder.since);
-        Self(holders)
+        Self { holders, next_due }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.holders.is_empty()
     }
 
-    pub fn serve<'a>(&mut self, round: &mut Round<'a>, fit: &Fit<'a>) {
-        let usage = fit.usage();
-        if let Some(due) = self.0.iter().map(|holder| holder.due).filter(|due| *due > usage.now()).min() {
-            round.retry_at(due);
-        }
-        for (id, _) in order::in_order(fit, fit.check_start(&Kept::default()).is_ok()).take(MOST_REQUESTS) {
+    pub fn next_due(&self) -> Option<Millis> {
+        self.next_due
+    }
+
+    pub fn serve<'a>(&mut self, round: &mut Round<'a>, fit: &Fit<'a>, requests: impl Iterator<Item = RequestId>) {
+        for id in requests.take(if self.is_empty() { 0 } else { MOST_REQUESTS }) {
             // Otherwise two idle applications would take the same room from each other in turn.
-            if usage.request(id).kind != Kind::Growth || usage.is_working(id.app) {
+            if fit.usage().request(id).kind != Kind::Growth || fit.usage().sampled(id.app) == Activity::Working {
                 round.serve(fit, id, self, &Limits::NONE, true);
             }
         }
@@ -76,7 +79,7 @@ impl<'a> Ground<'a> for IdleApps {
         }
         let asker = Fit::new(usage, usage.quota_of(candidate.app)?);
         let full = short.scope.level(&asker);
-        for holder in self.0.iter().filter(|holder| holder.due <= usage.now() && holder.app != candidate.app) {
+        for holder in self.holders.iter().filter(|holder| holder.app != candidate.app) {
             let is_below = usage.tree().path(usage.quotas()[holder.quota].level()).any(|level| level == full);
             if is_below
                 && short.scope.includes(holder.quota, &usage.entry(holder.app).user)

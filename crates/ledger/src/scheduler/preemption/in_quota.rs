@@ -7,7 +7,7 @@ use sparkquota_footprint::Resources;
 use super::round::{Ground, Round, Short, per_round};
 use super::spare::{Reluctance, Victim};
 use crate::fit::{Candidate, Fit, Kept, Scope};
-use crate::model::{Age, AppId, Lack, Millis, Ordering, Policy, Preemption, Share, WEIGHT_ONE};
+use crate::model::{Age, AppId, Kind, Lack, Millis, Ordering, Policy, Preemption, Share, WEIGHT_ONE};
 use crate::order::{self, UserLimits};
 
 /// How far down a line a round looks.
@@ -59,6 +59,8 @@ enum Right {
     HigherPriority,
     /// Its user is within the elastic limit, and the other's is past it.
     UserLimit,
+    /// It needs the floor that was lent.
+    LentFloor,
     /// It waits to start, at a time when starts go before growth.
     Start,
     UserShare,
@@ -139,6 +141,9 @@ impl<'a> WithinQuota<'a, '_> {
     /// The asker's right to an executor of the holder, judged by what both have now.
     fn right(&self, round: &Round, candidate: Candidate, asker: Party, holder: Party) -> Option<Right> {
         let Terms { preemption, is_own } = self.terms;
+        if holder.app != asker.app && is_own && self.wants_its_floor_back(candidate) {
+            return Some(Right::LentFloor);
+        }
         if holder.app == asker.app || holder.priority > asker.priority {
             return None;
         }
@@ -166,6 +171,13 @@ impl<'a> WithinQuota<'a, '_> {
         }
     }
 
+    fn wants_its_floor_back(&self, candidate: Candidate) -> bool {
+        let workloads = self.fit.usage().workloads();
+        let is_lent = |driver| workloads.pods()[driver].shape().lent.is_some();
+        candidate.request.kind == Kind::Minimum
+            && workloads.run_of(candidate.request.pod).and_then(|run| run.driver()).is_some_and(is_lent)
+    }
+
     fn is_within_limit(&self, round: &Round, user: &str, more: &Resources) -> bool {
         let limit = self.limits.as_ref().and_then(|limits| limits.limit(user));
         limit.is_none_or(|limit| Lack::of(&(&self.user_has(round, user) + more), &Resources::ZERO, limit).is_none())
@@ -179,6 +191,7 @@ impl<'a> WithinQuota<'a, '_> {
             }
             Right::HigherPriority | Right::UserLimit => preemption.guarantee_timeout.min(preemption.fair_share_timeout),
             Right::Start | Right::UserShare | Right::AppShare => preemption.fair_share_timeout,
+            Right::LentFloor => 0,
         };
         candidate.request.since() + timeout
     }
@@ -197,7 +210,7 @@ impl<'a> WithinQuota<'a, '_> {
         let asker = self.party(round, candidate.app, candidate.request.priority, &candidate.request.cost);
         let after = self.party(round, holder.app, holder.priority, &loss);
         match right {
-            Right::HigherPriority | Right::Start => true,
+            Right::HigherPriority | Right::LentFloor | Right::Start => true,
             Right::UserLimit | Right::UserShare => asker.user_share <= after.user_share,
             Right::AppShare => asker.app_share <= after.app_share,
         }
@@ -232,6 +245,9 @@ impl<'a> Ground<'a> for WithinQuota<'a, '_> {
                 let quota = self.fit.quota().key();
                 let why = match right {
                     Right::HigherPriority => format!("application {app} of quota {quota} has a higher priority"),
+                    Right::LentFloor => {
+                        format!("application {app} of quota {quota} takes back its floor, which was lent")
+                    }
                     _ => format!("application {app} needs the room to reach its share of quota {quota}"),
                 };
                 return Some((victim, why));

@@ -16,10 +16,11 @@ use idle::IdleApps;
 use round::{Granted, Round};
 
 use super::past_evictions::PastEvictions;
-use super::starvation::Entitlement;
+use super::starvation::{Entitlement, starved};
 use crate::fit::{Candidate, Fit, Kept, Patience, keeps_room_until};
 use crate::model::{Claim, Ground, LevelId, Millis, PodKey, QueueState, QuotaId};
-use crate::usage::Usage;
+use crate::order;
+use crate::usage::{Line, Usage};
 
 #[derive(Default)]
 pub(super) struct Plan {
@@ -76,7 +77,7 @@ pub(super) fn plan(
     let mut plan = Plan::default();
     let mut granted = Granted::default();
     let mut idle = IdleApps::below(usage, root);
-    let may_reclaim = !idle.is_empty() && !states.is_empty();
+    let may_reclaim = (!idle.is_empty() || idle.next_due().is_some()) && !states.is_empty();
     if !needs.is_empty() || !standing.is_empty() || may_reclaim {
         // Earlier evictions come first. One that was refused leaves its claim short.
         let mut round = Round::new(usage, root, past);
@@ -87,11 +88,7 @@ pub(super) fn plan(
         }
         if is_due || is_short {
             needs.sort_by_key(|(need, at)| (need.order(), usage.quotas()[states[*at].0].key()));
-            // Idle executors go before any that work.
-            for (quota, _) in states.iter().filter(|_| may_reclaim) {
-                idle.serve(&mut round, &Fit::new(usage, *quota));
-            }
-            serve(&mut round, &needs, states);
+            serve(&mut round, &needs, states, &mut idle);
         } else {
             round.retry_at(usage.now());
         }
@@ -113,17 +110,29 @@ pub(super) fn plan(
     plan
 }
 
-fn serve(round: &mut Round, needs: &[(Need, usize)], states: &mut [(QuotaId, QueueState)]) {
+fn serve(round: &mut Round, needs: &[(Need, usize)], states: &mut [(QuotaId, QueueState)], idle: &mut IdleApps) {
     let usage = round.usage();
+    idle.next_due().inspect(|due| round.retry_at(*due));
     let guarantees = needs.partition_point(|(need, _)| matches!(need, Need::InPool(Entitlement::Guarantee, _)));
     for (_, at) in &needs[..guarantees] {
-        in_pool::serve(round, &Fit::new(usage, states[*at].0), Entitlement::Guarantee);
+        let fit = Fit::new(usage, states[*at].0);
+        // Idle executors go before any that work.
+        idle.serve(round, &fit, starved(&fit, Entitlement::Guarantee, round.load(fit.quota().level())));
+        in_pool::serve(round, &fit, Entitlement::Guarantee);
     }
 
     // Only a guarantee passes a claim. For anything less, the room that is kept for other teams stays theirs.
     let kept: Vec<_> = states.iter().map(|(quota, state)| kept_for_claims(usage, *quota, state)).collect();
     for ((quota, _), kept) in states.iter().zip(&kept) {
         round.set_aside(usage.quotas()[*quota].level(), kept);
+    }
+    let mut waiting: Vec<_> = (0..if idle.is_empty() { 0 } else { states.len() }).collect();
+    waiting.sort_by_key(|at| !usage.quotas()[states[*at].0].line().is_some_and(Line::has_boosted));
+    for at in waiting {
+        let fit = Fit::new(usage, states[at].0);
+        round.set_aside(fit.quota().level(), &kept[at].times(-1));
+        idle.serve(round, &fit, order::in_order(&fit, fit.check_start(&Kept::default()).is_ok()).map(|(id, _)| id));
+        round.set_aside(fit.quota().level(), &kept[at]);
     }
     for &(need, at) in &needs[guarantees..] {
         let (quota, state) = &mut states[at];

@@ -1,11 +1,14 @@
 //! A quota or a pool as a place in the tree. Only the tree writes its fields.
 
 use std::fmt;
+use std::sync::Arc;
 
 use slotmap::SlotMap;
 use sparkquota_footprint::{Limits, Resources};
 
-use crate::model::{LevelId, Load, Millis, Preemption, PreemptionRules, QuotaId, QuotaKey, Sharing, Totals, Unseen};
+use crate::model::{
+    LevelId, Load, Millis, Pause, Preemption, PreemptionRules, QuotaId, QuotaKey, Sharing, Totals, Unseen,
+};
 
 /// The most pools on one path. It bounds the work of each change.
 pub const MAX_DEPTH: usize = 8;
@@ -62,7 +65,7 @@ pub(crate) struct Level {
     pub(super) ceiling: Limits,
     pub(super) preemption: PreemptionRules,
     pub(super) is_guarded: bool,
-    pub(super) paused_by: Option<LevelId>,
+    pub(super) paused_by: Option<(LevelId, Arc<Pause>)>,
 
     pub(super) guarantee: Resources,
     /// A window names a guarantee here, or below.
@@ -132,7 +135,7 @@ impl Level {
 
     /// The nearest level on its path that is paused.
     pub fn paused_by(&self) -> Option<LevelId> {
-        self.paused_by
+        self.paused_by.as_ref().map(|(level, _)| *level)
     }
 
     pub fn unseen(&self) -> Option<&Unseen> {

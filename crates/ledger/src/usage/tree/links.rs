@@ -51,12 +51,12 @@ pub(super) fn link_all(levels: &mut Levels, pools: &PoolsByName) {
     }
 }
 
-/// Its parent must have inherited already. Returns whether its ceiling moved, or it was paused or resumed.
+/// Its parent must have inherited already. Returns whether its ceiling moved, or its pause changed.
 pub(super) fn inherit(levels: &mut Levels, id: LevelId) -> bool {
     let (mut ceiling, mut preemption, mut is_guarded) = (Limits::NONE, PreemptionRules::default(), false);
     let mut paused_by = None;
     if let Some(parent) = levels[id].parent.map(|parent| &levels[parent]) {
-        paused_by = parent.paused_by;
+        paused_by = parent.paused_by.clone();
         ceiling = parent.ceiling.clone();
         preemption = parent.preemption;
         is_guarded = parent.is_guarded || parent.preemption().is_on();
@@ -72,7 +72,7 @@ pub(super) fn inherit(levels: &mut Levels, id: LevelId) -> bool {
         level.steady = Limits::NONE;
     }
     let ceiling = ceiling.tightest(&level.own.hard);
-    let paused_by = level.own.pause.as_ref().map(|_| id).or(paused_by);
+    let paused_by = level.own.pause.clone().map(|pause| (id, pause)).or(paused_by);
     let has_changed = ceiling != level.ceiling || paused_by != level.paused_by;
     level.ceiling = ceiling;
     level.paused_by = paused_by;
