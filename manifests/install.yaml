@@ -12,7 +12,7 @@ kind: PodDisruptionBudget
 metadata:
   name: sparkquota
   namespace: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.4.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.5.0"}
 spec:
   maxUnavailable: 1
   selector: {matchLabels: {app.kubernetes.io/name: sparkquota}}
@@ -22,7 +22,7 @@ kind: ServiceAccount
 metadata:
   name: sparkquota
   namespace: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.4.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.5.0"}
   # Terminating replicas help to uninstall, and their tokens end with it. What is left has no rights.
   annotations: {helm.sh/resource-policy: keep}
 ---
@@ -31,7 +31,7 @@ kind: Secret
 metadata:
   name: sparkquota-webhook
   namespace: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.4.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.5.0"}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -466,12 +466,10 @@ spec:
                 - Gang
                 type: string
               startTimeoutSeconds:
-                default: 300
-                description: >-
-                  Once a driver has had no executor for this long, its reservation is lent to
-                  others.
+                description: "Once a driver has had no executor for this long, its reservation is lent to others. Without it: 300."
                 format: int32
                 minimum: 1.0
+                nullable: true
                 type: integer
               warnAtPercent:
                 default: 80
@@ -2129,12 +2127,10 @@ spec:
                     - Gang
                     type: string
                   startTimeoutSeconds:
-                    default: 300
-                    description: >-
-                      Once a driver has had no executor for this long, its reservation is lent to
-                      others.
+                    description: "Once a driver has had no executor for this long, its reservation is lent to others. Without it: 300."
                     format: int32
                     minimum: 1.0
+                    nullable: true
                     type: integer
                   warnAtPercent:
                     default: 80
@@ -2324,7 +2320,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.4.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.5.0"}
 rules:
 - {apiGroups: [""], resources: [pods, nodes, namespaces], verbs: [list, watch]}
 - {apiGroups: [sparkquota.io], resources: [sparkquotas, sparkquotapools, sparkquotatemplates], verbs: [list, watch]}
@@ -2333,13 +2329,17 @@ rules:
 - {apiGroups: [sparkquota.io], resources: [sparkquotas/status, sparkquotapools/status], verbs: [update]}
 - {apiGroups: [sparkquota.io], resources: [sparkquotahistories, sparkquotaarchives], verbs: [get, list, create, update, delete]}
 - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
-- {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications, scheduledsparkapplications], verbs: [list, watch]}
+- {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [list, watch]}
+- {apiGroups: [sparkoperator.k8s.io], resources: [scheduledsparkapplications], verbs: [list, watch]}
 - {apiGroups: [spark.apache.org], resources: [sparkapplications], verbs: [list, watch]}
+- {apiGroups: [spark.stackable.tech], resources: [sparkapplications], verbs: [list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
 - {apiGroups: [""], resources: [namespaces], verbs: [patch]}
 - {apiGroups: [""], resources: [pods], verbs: [delete]}
-- {apiGroups: [sparkoperator.k8s.io, spark.apache.org], resources: [sparkapplications], verbs: [patch, delete]}
+- {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [patch, delete]}
+- {apiGroups: [spark.apache.org], resources: [sparkapplications], verbs: [patch, delete]}
+- {apiGroups: [spark.stackable.tech], resources: [sparkapplications], verbs: [patch, delete]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 - {apiGroups: [""], resources: [configmaps], verbs: [get]}
 - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
@@ -2369,7 +2369,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: sparkquota-delegate
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.4.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.5.0"}
 rules:
 - {apiGroups: [sparkquota.io], resources: [sparkquotas], verbs: [delegate]}
 ---
@@ -2377,13 +2377,15 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: sparkquota-on-call
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.4.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.5.0"}
 rules:
 - {apiGroups: [sparkquota.io], resources: [sparkquotas, sparkquotapools], verbs: [get, list, watch, patch, on-call]}
 - {apiGroups: [sparkquota.io], resources: [sparkquotatemplates, sparkquotahistories, sparkquotaarchives], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [pods, nodes, namespaces, events], verbs: [get, list, watch]}
-- {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications, scheduledsparkapplications], verbs: [get, list, watch]}
+- {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [get, list, watch]}
+- {apiGroups: [sparkoperator.k8s.io], resources: [scheduledsparkapplications], verbs: [get, list, watch]}
 - {apiGroups: [spark.apache.org], resources: [sparkapplications], verbs: [get, list, watch]}
+- {apiGroups: [spark.stackable.tech], resources: [sparkapplications], verbs: [get, list, watch]}
 - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [sparkquota], verbs: [get, list]}
 ---
@@ -2391,7 +2393,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.4.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.5.0"}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sparkquota}
 subjects: [{kind: ServiceAccount, name: sparkquota, namespace: sparkquota}]
 ---
@@ -2400,7 +2402,7 @@ kind: Role
 metadata:
   name: sparkquota
   namespace: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.4.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.5.0"}
 rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [sparkquota], verbs: [get, update]}
@@ -2411,7 +2413,7 @@ kind: RoleBinding
 metadata:
   name: sparkquota
   namespace: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.4.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.5.0"}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: sparkquota}
 subjects: [{kind: ServiceAccount, name: sparkquota, namespace: sparkquota}]
 ---
@@ -2420,7 +2422,7 @@ kind: Service
 metadata:
   name: sparkquota
   namespace: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.4.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.5.0"}
 spec:
   selector: {app.kubernetes.io/name: sparkquota}
   ports:
@@ -2432,14 +2434,14 @@ kind: Deployment
 metadata:
   name: sparkquota
   namespace: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.4.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.5.0"}
 spec:
   replicas: 2
   strategy: {rollingUpdate: {maxUnavailable: 0, maxSurge: 1}}
   selector: {matchLabels: {app.kubernetes.io/name: sparkquota}}
   template:
     metadata:
-      labels: {"app.kubernetes.io/name":"sparkquota","app.kubernetes.io/version":"0.4.0"}
+      labels: {"app.kubernetes.io/name":"sparkquota","app.kubernetes.io/version":"0.5.0"}
       annotations: {"openshift.io/required-scc":"restricted-v2"}
     spec:
       serviceAccountName: sparkquota
@@ -2452,7 +2454,7 @@ spec:
       enableServiceLinks: false
       containers:
       - name: sparkquota
-        image: "sparkquota:0.4.0"
+        image: "sparkquota:0.5.0"
         imagePullPolicy: IfNotPresent
         securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
         resources: {"requests":{"cpu":"50m","memory":"160Mi"}}
@@ -2476,7 +2478,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.4.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.5.0"}
   annotations:
     # Otherwise AKS rewrites each namespaceSelector, and Helm 4 then fails every upgrade with a conflict.
     admissions.enforcer/disabled: "true"
@@ -2539,14 +2541,10 @@ webhooks:
   clientConfig:
     service: {name: sparkquota, namespace: sparkquota, path: /mutate}
   rules:
-  - apiGroups: [sparkoperator.k8s.io]
-    apiVersions: [v1beta2]
-    operations: [CREATE, UPDATE]
-    resources: [sparkapplications, scheduledsparkapplications]
-  - apiGroups: [spark.apache.org]
-    apiVersions: ["*"]
-    operations: [CREATE, UPDATE]
-    resources: [sparkapplications]
+  - {apiGroups: [sparkoperator.k8s.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [sparkapplications]}
+  - {apiGroups: [sparkoperator.k8s.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [scheduledsparkapplications]}
+  - {apiGroups: [spark.apache.org], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [sparkapplications]}
+  - {apiGroups: [spark.stackable.tech], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [sparkapplications]}
   matchConditions:
   - {name: own, expression: "!(object.metadata.?annotations[?'sparkquota.io/user'].hasValue() && authorizer.group('sparkquota.io').resource('sparkquotas').namespace(request.namespace).check('delegate').allowed())"}
   - name: new-edited-or-renamed
@@ -2563,21 +2561,17 @@ webhooks:
   clientConfig:
     service: {name: sparkquota, namespace: sparkquota, path: /mutate/delegated}
   rules:
-  - apiGroups: [sparkoperator.k8s.io]
-    apiVersions: [v1beta2]
-    operations: [CREATE, UPDATE]
-    resources: [sparkapplications, scheduledsparkapplications]
-  - apiGroups: [spark.apache.org]
-    apiVersions: ["*"]
-    operations: [CREATE, UPDATE]
-    resources: [sparkapplications]
+  - {apiGroups: [sparkoperator.k8s.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [sparkapplications]}
+  - {apiGroups: [sparkoperator.k8s.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [scheduledsparkapplications]}
+  - {apiGroups: [spark.apache.org], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [sparkapplications]}
+  - {apiGroups: [spark.stackable.tech], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [sparkapplications]}
   matchConditions: [{name: delegated, expression: "(oldObject == null || (request.kind.group == 'spark.apache.org' && object.?spec != oldObject.?spec)) && (object.metadata.?annotations[?'sparkquota.io/user'].hasValue() && authorizer.group('sparkquota.io').resource('sparkquotas').namespace(request.namespace).check('delegate').allowed())"}]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   name: sparkquota
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.4.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.5.0"}
   annotations:
     # Otherwise AKS rewrites each namespaceSelector, and Helm 4 then fails every upgrade with a conflict.
     admissions.enforcer/disabled: "true"
@@ -2592,14 +2586,10 @@ webhooks:
   clientConfig:
     service: {name: sparkquota, namespace: sparkquota, path: /validate}
   rules:
-  - apiGroups: [sparkoperator.k8s.io]
-    apiVersions: [v1beta2]
-    operations: [CREATE, UPDATE]
-    resources: [sparkapplications, scheduledsparkapplications]
-  - apiGroups: [spark.apache.org]
-    apiVersions: ["*"]
-    operations: [CREATE, UPDATE]
-    resources: [sparkapplications]
+  - {apiGroups: [sparkoperator.k8s.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [sparkapplications]}
+  - {apiGroups: [sparkoperator.k8s.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [scheduledsparkapplications]}
+  - {apiGroups: [spark.apache.org], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [sparkapplications]}
+  - {apiGroups: [spark.stackable.tech], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [sparkapplications]}
   matchConditions: [{name: spec-changed, expression: "oldObject == null || object.?spec != oldObject.?spec"}]
 - name: quotas.sparkquota.io
   admissionReviewVersions: [v1]
@@ -2625,7 +2615,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: sparkquota-amounts
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.4.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.5.0"}
 spec:
   matchConstraints:
     resourceRules:
@@ -2652,6 +2642,8 @@ spec:
     expression: >-
       variables.lists.map(list, list[1].map(key, {
         'field': variables.root + string(list[0]), 'key': string(key),
+        'requested': string(string(key).startsWith('limits.')
+          && (string(key).substring(7) in list[1] || ('requests.' + string(key).substring(7)) in list[1])),
         'twice': string(string(key).startsWith('requests.') && string(key).substring(9) in list[1]),
         'name': string(key).startsWith('requests.') ? string(key).substring(9) : string(key),
         'text': type(list[1][key]) in [dyn(int), dyn(double), dyn(string)] ? string(list[1][key]).trim() : ''}))
@@ -2664,11 +2656,13 @@ spec:
     expression: >-
       variables.entries.map(list, list.map(e,
         e.key.startsWith('limits.')
-          ? e.field + ': "' + e.key + '" is a limit, and only requests are counted; write ' + e.key.substring(7)
+          ? e.field + ': "' + e.key + '" is a limit, and only requests are counted; '
+            + (e.requested == 'true' ? 'remove it' : 'write ' + e.key.substring(7))
         : !e.name.matches('^(cpu|memory|pods|ephemeral-storage|hugepages-[A-Za-z0-9]+|[-_.A-Za-z0-9]+/[-_.A-Za-z0-9]+)$')
             || e.name.startsWith('count/') || e.name.contains('storage.k8s.io/')
           ? e.field + ': "' + e.key + '" is not a resource of pods; ' + (e.name.lowerAscii() in variables.meant
               ? 'write ' + variables.meant[e.name.lowerAscii()]
+              : e.name.startsWith('count/sparkapplications') ? 'write the number as spec.maxRunningApps'
               : 'use cpu, memory, pods, ephemeral-storage, hugepages-* or a device such as nvidia.com/gpu')
         : e.twice == 'true'
           ? e.field + ': "' + e.key + '" means the same as ' + e.name + '; keep one'
@@ -2713,7 +2707,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: sparkquota-controls
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.4.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.5.0"}
 spec:
   matchConstraints:
     resourceRules: [{apiGroups: [sparkquota.io], apiVersions: ["*"], operations: [UPDATE], resources: [sparkquotas, sparkquotapools]}]
@@ -2744,11 +2738,14 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: sparkquota-endings
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.4.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.5.0"}
 spec:
   matchConstraints:
     resourceRules:
-    - {apiGroups: [sparkoperator.k8s.io, spark.apache.org], apiVersions: ["*"], operations: [UPDATE, DELETE], resources: [sparkapplications]}
+    - {apiGroups: [sparkoperator.k8s.io], apiVersions: ["*"], operations: [UPDATE, DELETE], resources: [sparkapplications]}
+    - {apiGroups: [sparkoperator.k8s.io], apiVersions: ["*"], operations: [UPDATE, DELETE], resources: [scheduledsparkapplications]}
+    - {apiGroups: [spark.apache.org], apiVersions: ["*"], operations: [UPDATE, DELETE], resources: [sparkapplications]}
+    - {apiGroups: [spark.stackable.tech], apiVersions: ["*"], operations: [UPDATE, DELETE], resources: [sparkapplications]}
   matchConditions: [{name: the-operator, expression: "request.userInfo.username == 'system:serviceaccount:sparkquota:sparkquota'"}]
   validations:
   - expression: "namespaceObject.metadata.?labels[?'sparkquota.io/enforce'].orValue('') == 'true'"
@@ -2769,7 +2766,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: sparkquota-deletions
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.4.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.5.0"}
 spec:
   matchConstraints:
     objectSelector: {matchExpressions: [{key: spark-role, operator: DoesNotExist}]}
@@ -2784,7 +2781,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: sparkquota-new-pods
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.4.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.5.0"}
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -2819,7 +2816,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: sparkquota-pod-edits
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.4.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.5.0"}
 spec:
   matchConstraints:
     resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}]
@@ -2873,8 +2870,9 @@ spec:
     reason: Forbidden
   - expression: >-
       !variables.tenant
-      || ['spark-role', 'spark-app-selector', 'sparkoperator.k8s.io/app-name', 'sparkoperator.k8s.io/connect-name',
-          'spark.operator/spark-app-name', 'spark.operator/spark-cluster-name', 'spark-exec-resourceprofile-id']
+      || (["spark-role","spark-exec-resourceprofile-id","sparkoperator.k8s.io/app-name","sparkoperator.k8s.io/connect-name","spark.operator/spark-app-name","spark.operator/spark-cluster-name","spark-app-selector"]
+          + ([variables.labels, variables.oldLabels].exists(labels, labels[?'app.kubernetes.io/name'].orValue('') == 'spark-k8s')
+            ? ['app.kubernetes.io/name', 'app.kubernetes.io/instance'] : []))
         .all(key, variables.labels[?key] == variables.oldLabels[?key])
       || variables.admin
     message: The labels that make a pod part of a Spark application cannot be changed under an enforcing SparkQuota.
@@ -2901,7 +2899,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: sparkquota-fence
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.4.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.5.0"}
 spec:
   failurePolicy: Ignore
   paramKind: {apiVersion: coordination.k8s.io/v1, kind: Lease}
@@ -2923,20 +2921,16 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: sparkquota-applications
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.4.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.5.0"}
 spec:
   failurePolicy: Ignore
   matchConstraints:
     namespaceSelector: {matchLabels: {sparkquota.io/enforce: "true"}}
     resourceRules:
-    - apiGroups: [sparkoperator.k8s.io]
-      apiVersions: [v1beta2]
-      operations: [CREATE, UPDATE]
-      resources: [sparkapplications, scheduledsparkapplications]
-    - apiGroups: [spark.apache.org]
-      apiVersions: ["*"]
-      operations: [CREATE, UPDATE]
-      resources: [sparkapplications]
+    - {apiGroups: [sparkoperator.k8s.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [sparkapplications]}
+    - {apiGroups: [sparkoperator.k8s.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [scheduledsparkapplications]}
+    - {apiGroups: [spark.apache.org], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [sparkapplications]}
+    - {apiGroups: [spark.stackable.tech], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [sparkapplications]}
   variables:
   - {name: user, expression: "object.metadata.?annotations[?'sparkquota.io/user']"}
   validations:
@@ -2951,7 +2945,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: sparkquota-namespaces
-  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.4.0"}
+  labels: {app.kubernetes.io/name: sparkquota, app.kubernetes.io/version: "0.5.0"}
 spec:
   matchConstraints:
     resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [namespaces]}]

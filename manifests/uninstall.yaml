@@ -54,7 +54,7 @@ spec:
       enableServiceLinks: false
       containers:
       - name: sparkquota
-        image: "sparkquota:0.4.0"
+        image: "sparkquota:0.5.0"
         imagePullPolicy: IfNotPresent
         securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
         resources: {"requests":{"cpu":"50m","memory":"160Mi"}}

@@ -18,6 +18,7 @@ pub mod player;
 pub mod process;
 pub mod prometheus;
 pub mod proxy;
+pub mod release;
 pub mod scenes;
 pub mod tools;
 

@@ -22,6 +22,10 @@ pub enum Fault {
     RefusedWatches,
     /// A new list or watch of pools is answered 500.
     HiddenPools,
+    /// A list or watch of nodes is answered 500.
+    HiddenNodes,
+    /// Each write of a status is answered 429, with a Retry-After of a minute.
+    ThrottledStatuses,
     /// Every other request is answered 429 with Retry-After.
     Throttling,
     /// Every other write is carried out, and its reply lost.
@@ -37,6 +41,7 @@ struct Line {
     fault: watch::Receiver<Fault>,
     requests: AtomicUsize,
     hits: AtomicUsize,
+    late_answers: AtomicUsize,
 }
 
 pub struct Proxy {
@@ -61,7 +66,13 @@ impl Proxy {
         config.default_retry = false;
         let upstream = kube::Client::try_from(config).unwrap();
         let fault = watch::Sender::new(Fault::None);
-        let line = Arc::new(Line { upstream, fault: fault.subscribe(), requests: 0.into(), hits: 0.into() });
+        let line = Arc::new(Line {
+            upstream,
+            fault: fault.subscribe(),
+            requests: 0.into(),
+            hits: 0.into(),
+            late_answers: 0.into(),
+        });
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let routes = axum::Router::new().fallback(relay).with_state(line.clone());
@@ -71,6 +82,11 @@ impl Proxy {
     pub fn inject(&self, fault: Fault) {
         self.line.hits.store(0, Ordering::Relaxed);
         self.fault.send_replace(fault);
+    }
+
+    /// How many of the releases that were kept back the API server has answered.
+    pub fn late_answers(&self) -> usize {
+        self.line.late_answers.load(Ordering::Relaxed)
     }
 
     /// How many requests or streams the present fault has struck.
@@ -93,6 +109,8 @@ async fn relay(State(line): State<Arc<Line>>, request: Request) -> Response {
         Fault::Throttling => is_odd,
         Fault::LostReplies => is_odd && head.method != Method::GET,
         Fault::CutOff => true,
+        Fault::HiddenNodes => head.uri.path().ends_with("/nodes"),
+        Fault::ThrottledStatuses => head.uri.path().ends_with("/status"),
         Fault::HiddenPools => head.uri.path().ends_with("/sparkquotapools"),
         Fault::RefusedWatches => is_watch && head.uri.path().ends_with("/pods"),
         Fault::DelayedReleases => head.method == Method::PATCH && head.uri.path().contains("/pods/"),
@@ -103,19 +121,24 @@ async fn relay(State(line): State<Arc<Line>>, request: Request) -> Response {
         Fault::Throttling if strikes => {
             return (StatusCode::TOO_MANY_REQUESTS, [(header::RETRY_AFTER, "1")]).into_response();
         }
-        Fault::RefusedWatches | Fault::HiddenPools if strikes => {
+        Fault::ThrottledStatuses if strikes => {
+            return (StatusCode::TOO_MANY_REQUESTS, [(header::RETRY_AFTER, "60")]).into_response();
+        }
+        Fault::RefusedWatches | Fault::HiddenPools | Fault::HiddenNodes if strikes => {
             return StatusCode::INTERNAL_SERVER_ERROR.into_response();
         }
         Fault::CutOff => return broken(),
         _ => {}
     }
 
-    let (upstream, mut faults) = (line.upstream.clone(), line.fault.clone());
+    let (shared, is_delayed) = (line.clone(), fault == Fault::DelayedReleases && strikes);
     let forwarded = tokio::spawn(async move {
-        if fault == Fault::DelayedReleases && strikes {
-            drop(faults.wait_for(|now| *now == Fault::None).await);
+        if is_delayed {
+            drop(shared.fault.clone().wait_for(|now| *now == Fault::None).await);
         }
-        upstream.send(Request::from_parts(head, body.into())).await
+        let answer = shared.upstream.send(Request::from_parts(head, body.into())).await;
+        shared.late_answers.fetch_add(is_delayed.into(), Ordering::Relaxed);
+        answer
     });
     let Ok(Ok(response)) = forwarded.await else { return broken() };
     if fault == Fault::LostReplies && strikes {

@@ -71,7 +71,7 @@ fn attempt(command: &mut Command) -> Option<()> {
 }
 
 /// The system and the processor, as Go's releases spell them.
-fn platform() -> String {
+pub fn platform() -> String {
     let os = std::env::consts::OS.replace("macos", "darwin");
     let arch = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
     format!("{os}-{arch}")
@@ -174,6 +174,7 @@ pub fn built(name: &str) -> PathBuf {
     let folder = FOLDER.get_or_init(|| {
         let mut build = Command::new(env!("CARGO"));
         build.current_dir(workspace()).args(["build", "--workspace", "--bin=sparkquota", "--bin=kubectl-sparkquota"]);
+        build.arg("--bin=kubectl_complete-sparkquota");
         // What cargo sets for the program that it runs would make this build differ from the user's own.
         let inherited = std::env::vars().map(|(name, _)| name);
         for name in inherited.filter(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {

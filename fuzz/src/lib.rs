@@ -6,25 +6,22 @@
 //!
 //! An input's first line names its parser. A finding is kept by adding it to `seeds/`.
 
-#[path = "../../crates/kubectl-plugin/src/manifests.rs"]
-#[expect(dead_code, reason = "the plugin is a binary, and only its parser is wanted here")]
-mod manifests;
-
 use std::io::Read;
 
 use flate2::Compression;
 use flate2::read::GzEncoder;
 use futures::executor::block_on;
+use kubectl_sparkquota::manifests;
 use prost::Message;
 use prost::bytes::Bytes;
-use sparkquota_footprint::launcher::{KINDS, Object, kubeflow, submit};
+use sparkquota_footprint::launcher::{KINDS, Object, command_line, kubeflow, submit};
 use sparkquota_footprint::pod::Pod;
 use sparkquota_footprint::spark::Submission;
 use sparkquota_footprint::{BadValue, PodFacts, Resource, Resources, Role, Shape, Uid, quantity};
 use sparkquota_history::{Columns, History, Part};
 use sparkquota_ledger::{Change, Ledger, Policy, QuotaKey, Span};
 use sparkquota_reconciler::protobuf::{self, Reader};
-use sparkquota_reconciler::{PoolObject, QuotaObject};
+use sparkquota_reconciler::{PoolObject, QuotaObject, TemplateObject};
 use sparkquota_simulator::{describe, job_file, replay};
 
 /// Panics if a rule is broken. Returns whether the input was valid, and so got past the parser's first checks.
@@ -37,6 +34,8 @@ pub fn check(input: &[u8]) -> bool {
         (b"manifests\n", _) => manifests(body),
         (b"quantity\n", Ok(text)) => amount(text),
         (b"stamp\n", Ok(text)) => stamp(text),
+        (b"executors\n", Ok(text)) => executors_stamp(text),
+        (b"template\n", Ok(text)) => template(text),
         (b"submit\n", Ok(text)) => arguments(text),
         (b"jobs\n", Ok(text)) => jobs(text),
         (b"objects\n", Ok(text)) => objects(text),
@@ -66,6 +65,23 @@ fn stamp(text: &str) -> Option<()> {
     assert!(is_sound(&floor), "{floor:?}");
     assert_eq!(Resources::from_list(&floor.to_list()), Some(floor));
     Some(())
+}
+
+fn executors_stamp(text: &str) -> Option<()> {
+    assert!(submit::name_as_label(text).len() <= 63);
+    let source = |stamp: &str| submit::SettingsSource {
+        properties: "".into(),
+        executor_template: None,
+        stamped: Some(stamp.into()),
+    };
+    let footprint = source(text).stamped_footprint()?;
+    assert!(is_sound(&footprint.initial_size()), "{footprint:?}");
+    assert_eq!(source(&submit::stamp_of(&footprint)).stamped_footprint(), Some(footprint));
+    Some(())
+}
+
+fn template(text: &str) -> Option<()> {
+    TemplateObject::of(&serde_json::from_str(text).ok()?).problems.is_empty().then_some(())
 }
 
 fn pod(bytes: Bytes) -> Option<()> {
@@ -102,13 +118,16 @@ fn arguments(text: &str) -> Option<()> {
     let [arguments, properties, template] = [(); 3].map(|()| parts.next().unwrap_or_default());
     sized(submit::from_properties(properties, arguments));
     let arguments: Vec<_> = arguments.lines().map(str::to_owned).collect();
-    sized(submit::from_arguments(&arguments, |file| Ok(if file == "pod.yaml" { template } else { properties }.into())))
+    sized(command_line::submission(
+        &arguments,
+        |file| Ok(if file == "pod.yaml" { template } else { properties }.into()),
+    ))
 }
 
 fn manifests(bytes: &[u8]) -> Option<()> {
     let file = manifests::File::of("input", bytes, manifests::LARGEST_MANIFESTS).ok()?;
     let mut outcome = None;
-    for manifest in file.manifests().ok()? {
+    for manifest in file.manifests().ok()?.manifests {
         let submission = (manifest.kind.read)(&manifest.object).and_then(|reading| reading.submission);
         submission.iter().filter_map(|it| it.estimate().err()).for_each(|bad| drop(file.locate(&manifest, &bad)));
         outcome = outcome.or(sized(submission));

@@ -89,9 +89,10 @@ pub struct SparkQuotaSpec {
     /// Resource-hours for each period. Once they are spent, new applications under `Enforce` wait for the next.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budget: Option<Budget>,
-    /// Once a driver has had no executor for this long, its reservation is lent to others.
+    /// Once a driver has had no executor for this long, its reservation is lent to others. Without it: 300.
+    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
-    pub start_timeout_seconds: i32,
+    pub start_timeout_seconds: Option<i32>,
     /// Executors that have been idle this long are evicted when another pod waits for their room. The floor stays. It
     /// needs `metrics.k8s.io`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -142,7 +143,7 @@ impl Default for SparkQuotaSpec {
             guaranteed: Amounts::new(),
             weight: 1.0,
             budget: None,
-            start_timeout_seconds: 300,
+            start_timeout_seconds: None,
             reclaim_idle_after_seconds: None,
             max_wait_seconds: None,
             max_run_seconds: None,

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use sparkquota_footprint::Labels;
-use sparkquota_footprint::launcher::{Declared, Kind, Launcher, Stage, apache, app_of, kubeflow};
+use sparkquota_footprint::launcher::{Declared, Kind, Launcher, Stage, apache, app_of, kubeflow, stackable};
 
 fn reduce(kind: &Kind, spec: Value, status: Value) -> Declared {
     let object = json!({"metadata": {"name": "job"}, "spec": spec, "status": status});
@@ -213,7 +213,9 @@ fn each_launchers_pods_go_under_a_name_that_people_know() {
     let stackable = [("app.kubernetes.io/name", "spark-k8s"), ("app.kubernetes.io/instance", "ingest")];
     for (own, launcher, title) in [
         (&[][..], Launcher::Submit, "notebook"),
-        (&stackable, Launcher::Submit, "ingest"),
+        (&stackable, Launcher::Stackable, "ingest"),
+        (&stackable[1..], Launcher::Submit, "notebook"),
+        (&[("app.kubernetes.io/name", "spark-connect"), stackable[1]], Launcher::Submit, "ingest"),
         (&[(kubeflow::APP_LABEL, "pi")], Launcher::Kubeflow, "pi"),
         (&[(kubeflow::CONNECT_LABEL, "sql")], Launcher::KubeflowConnect, "sql"),
         (&[(apache::APP_LABEL, "pi")], Launcher::Apache, "pi"),
@@ -241,4 +243,39 @@ fn a_suspended_apache_application_declares_nothing() {
     };
     assert_eq!([stage(false, "Submitted"), stage(true, "Submitted")], [Stage::Starting, Stage::Paused]);
     assert_eq!([stage(true, "RunningHealthy"), stage(true, "ResourceReleased")], [Stage::Paused, Stage::Finished]);
+}
+
+#[test]
+fn stackables_sizes_become_sparks_settings() {
+    let role = |min: &str, max: &str, limit: &str| json!({"config": {"resources": {"cpu": {"min": min, "max": max}, "memory": {"limit": limit}}}});
+    let driver = |spec| sizes(&stackable::APPLICATION, spec)[0].clone();
+    assert_eq!(driver(json!({})), "cpu=250m,memory=1Gi,pods=1");
+    assert_eq!(driver(json!({"driver": role("250m", "1", "512Mi")})), "cpu=250m,memory=512Mi,pods=1");
+    // 8192 ÷ 1.1 and 8192 ÷ 1.4, each with the least overhead.
+    assert_eq!(driver(json!({"mainClass": "a.B", "driver": role("1", "1300m", "8Gi")})), "cpu=1,memory=7831Mi,pods=1");
+    assert_eq!(driver(json!({"driver": role("1", "2", "8Gi")})), "cpu=1,memory=6235Mi,pods=1");
+    assert_eq!(driver(json!({"sparkConf": {"spark.driver.memory": "2g"}})), "cpu=250m,memory=2432Mi,pods=1");
+
+    let small = role("100m", "1", "900Mi");
+    assert_eq!(driver(json!({"driver": small, "deps": {"requirements": ["a"]}})), "cpu=250m,memory=1Gi,pods=1");
+    let tls = json!({"inline": {"tls": {"verification": {"server": {"caCert": {"secretClass": "a"}}}}}});
+    assert_eq!(driver(json!({"driver": small, "s3connection": tls})), "cpu=250m,memory=1Gi,pods=1");
+    let mut logged = json!({"config": {"logging": {"enableVectorAgent": true}}});
+    assert_eq!(driver(json!({"driver": logged})), "cpu=500m,memory=1152Mi,pods=1");
+    logged["podOverrides"] =
+        json!({"spec": {"containers": [{"name": "vector", "resources": {"requests": {"cpu": 1}}}]}});
+    assert_eq!(driver(json!({"driver": logged})), "cpu=1250m,memory=1152Mi,pods=1");
+    assert_eq!(sizes(&stackable::APPLICATION, json!({"executor": {"replicas": 3}}))[2], "cpu=1,memory=4Gi,pods=4");
+}
+
+#[test]
+fn stackables_resource_predicts_nothing_where_it_cannot_tell() {
+    let predicts =
+        |object: Value| (stackable::APPLICATION.predicts)(&serde_json::from_str(&object.to_string()).unwrap());
+    assert!(predicts(json!({"spec": {"mode": "cluster"}})));
+    assert!(!predicts(json!({"spec": {"mode": "client"}})));
+    assert!(!predicts(json!({"metadata": {"annotations": {"spark-application.template.merge": "true"}}})));
+    let stages = ["Unknown", "Pending", "Running", "Failed"]
+        .map(|phase| reduce(&stackable::APPLICATION, json!({}), json!({"phase": phase})).stage);
+    assert_eq!(stages, [Stage::Starting, Stage::Starting, Stage::Running, Stage::Finished]);
 }

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use prost::Message;
-use sparkquota_footprint::launcher::{KINDS, submit};
+use sparkquota_footprint::launcher::{KINDS, command_line, submit};
 use sparkquota_footprint::pod::{Condition, Entry, Pod, Requirements, Stated};
 use sparkquota_footprint::quantity::{self, Error, MAX};
 use sparkquota_footprint::{PodFacts, Resource, Resources, Uid};
@@ -119,7 +119,7 @@ fn no_text_panics_a_parser_or_gives_a_negative_amount() {
         let object = serde_json::json!({"spec": spec}).to_string();
         let submissions = [
             submit::from_properties(&format!("{key}={value}"), &noise(rng)),
-            submit::from_arguments(&[format!("--conf={key}={value}"), noise(rng)], |_| Ok(String::new())),
+            command_line::submission(&[format!("--conf={key}={value}"), noise(rng)], |_| Ok(String::new())),
         ];
         let submitted = submissions.into_iter().flatten().flat_map(|submission| submission.estimate());
         let declared = KINDS.iter().flat_map(|kind| kind.reduce(&serde_json::from_str(&object).unwrap()).footprint);

@@ -1,7 +1,7 @@
 //! Predicted pods against the pods that Spark 3.5 to 4.3 built from the same settings.
 
 use serde_json::{Value, json};
-use sparkquota_footprint::launcher::submit;
+use sparkquota_footprint::launcher::{command_line, submit};
 use sparkquota_footprint::pod::{PodSpec, PodStatus};
 use sparkquota_footprint::spark::{Submission, Version};
 use sparkquota_footprint::{BadValue, Resources};
@@ -21,7 +21,7 @@ fn submission(vector: &Value, version: &str) -> Submission {
         "R" => "app.R".to_owned(),
         _ => "app.jar".to_owned(),
     }));
-    let mut submission = submit::from_arguments(&arguments, |file| Ok(vector[file].to_string())).unwrap();
+    let mut submission = command_line::submission(&arguments, |file| Ok(vector[file].to_string())).unwrap();
     submission.settings.version = Version::of(version);
     submission
 }
@@ -103,7 +103,7 @@ fn a_drivers_config_maps_give_the_executor_size() {
 
 fn executor_memory(arguments: &str) -> Result<i128, String> {
     let arguments: Vec<_> = arguments.split(' ').map(str::to_owned).collect();
-    let submission = submit::from_arguments(&arguments, |heap| Ok(format!("spark.executor.memory={heap}")));
+    let submission = command_line::submission(&arguments, |heap| Ok(format!("spark.executor.memory={heap}")));
     let estimate = submission.and_then(|submission| submission.estimate());
     estimate.map(|estimate| estimate.executor.total.memory >> 20).map_err(|bad| bad.to_string())
 }

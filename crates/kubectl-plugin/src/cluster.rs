@@ -5,16 +5,21 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::PostParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::{Api, Client, Config};
 use sparkquota_footprint::launcher::Object;
-use sparkquota_ledger::PodSet;
-use sparkquota_reconciler::api::{self, Failure, Listing};
+use sparkquota_ledger::{Millis, PodSet};
+use sparkquota_reconciler::api::{self, Failure};
 use sparkquota_reconciler::{Observer, Source};
 
+use crate::dates;
 use crate::output::note;
 
 #[derive(Args, Clone)]
+#[command(next_help_heading = "Global options")]
 pub struct Access {
     /// Without it: the context's
     #[arg(short, long, global = true, value_parser = name)]
@@ -28,6 +33,15 @@ pub struct Access {
     /// Without it: $KUBECONFIG or ~/.kube/config
     #[arg(long, global = true, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
+    /// Act as this user, or as system:serviceaccount:NAMESPACE:NAME
+    #[arg(long = "as", global = true, value_name = "USER")]
+    as_user: Option<String>,
+    /// Act as a member of this group. It can be repeated
+    #[arg(long = "as-group", global = true, value_name = "GROUP", requires = "as_user")]
+    as_groups: Vec<String>,
+    /// How long to wait for the API server to answer, as in 5s. 0 sets no limit of its own
+    #[arg(long, global = true, value_name = "TIME", value_parser = dates::parse_duration)]
+    request_timeout: Option<Millis>,
 }
 
 pub fn name(text: &str) -> Result<String, &'static str> {
@@ -41,20 +55,43 @@ pub struct Cluster {
 }
 
 impl Access {
+    /// The same, in one namespace even with -A.
+    pub fn in_one_namespace(&self) -> Self {
+        Self { all_namespaces: false, ..self.clone() }
+    }
+
     /// Whether there is any sign of a cluster to ask.
     pub fn is_configured(&self) -> bool {
         self.kubeconfig.is_some() || self.context.is_some() || Kubeconfig::read().is_ok() || Config::incluster().is_ok()
     }
 
+    /// A namespace that is named must exist.
     pub async fn connect(&self) -> Result<Cluster> {
+        let cluster = self.connect_unchecked().await?;
+        if self.namespace.is_some() {
+            cluster.check_namespace().await?;
+        }
+        Ok(cluster)
+    }
+
+    /// For history, which outlasts a namespace.
+    pub async fn connect_unchecked(&self) -> Result<Cluster> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let config = match (&self.kubeconfig, &self.context) {
+        let mut config = match (&self.kubeconfig, &self.context) {
             (Some(file), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await?,
             (None, Some(_)) => Config::from_kubeconfig(&options).await?,
             (None, None) => {
                 Config::infer().await.map_err(|_| anyhow!("found no cluster: set KUBECONFIG, or pass --kubeconfig"))?
             }
         };
+        if self.as_user.is_some() {
+            config.auth_info.impersonate.clone_from(&self.as_user);
+            config.auth_info.impersonate_groups = Some(self.as_groups.clone());
+        }
+        if let Some(millis @ 1..) = self.request_timeout {
+            let timeout = Some(Duration::from_millis(millis.unsigned_abs()));
+            (config.connect_timeout, config.read_timeout, config.write_timeout) = (timeout, timeout, timeout);
+        }
         let namespace =
             (!self.all_namespaces).then(|| self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone()));
         Ok(Cluster { client: Client::try_from(config)?, namespace })
@@ -69,10 +106,7 @@ impl Cluster {
 
     /// The stored quotas in `namespace` or in all, or the pools. `None` if their CRD is not installed.
     pub async fn list(&self, source: Source, namespace: Option<&str>) -> Result<Option<Vec<Object>>, Failure> {
-        let (kind, scope) =
-            (source.api(), namespace.map(|namespace| format!("namespaces/{namespace}/")).unwrap_or_default());
-        let path = format!("/apis/{}/{scope}{}", kind.api_version, kind.plural);
-        match api::list(&self.client, &path, Listing::Whole).await {
+        match source.list(&self.client, namespace, "").await {
             Err(failure) if failure.is(404) => Ok(None),
             listed => listed.map(Some),
         }
@@ -84,26 +118,60 @@ impl Cluster {
             .context("SparkQuota is not installed in this cluster")
     }
 
-    /// Loads all that the caller may see. Only pods are a must.
+    /// Whoever may not look is refused later, for what they came for.
+    pub async fn check_namespace(&self) -> Result<()> {
+        let Some(name) = &self.namespace else { return Ok(()) };
+        match Api::<Namespace>::all(self.client.clone()).get_metadata(name).await.map_err(Failure::from) {
+            Err(failure) if failure.is(404) => bail!("namespace {name:?} does not exist"),
+            Err(failure) if !failure.is(403) => bail!("cannot use the cluster: {failure}"),
+            _ => Ok(()),
+        }
+    }
+
+    /// The caller's name, as admission would record it.
+    pub async fn caller(&self) -> Result<String> {
+        let reviews = Api::<SelfSubjectReview>::all(self.client.clone());
+        let review =
+            reviews.create(&PostParams::default(), &SelfSubjectReview::default()).await.map_err(Failure::from)?;
+        review.status.and_then(|status| status.user_info?.username).context("the API server does not say who you are")
+    }
+
+    /// Loads all that the caller may see, and warns of what the figures lack.
     pub async fn observe(&self) -> Result<Observer> {
+        let mut observer = self.load().await?;
+        let view = &mut observer.view;
+        for (source, (failure, _)) in &view.failing {
+            // Statuses stand in for these.
+            let is_needed = !matches!(source, Source::Nodes | Source::Daemons | Source::Pools);
+            if is_needed && view.loading.contains(source) && self.is_installed(*source).await {
+                note(&format!("warning: {source} are left out: {failure}"));
+            }
+        }
+        for problem in view.unreadable.drain(..) {
+            note(&format!("warning: {problem}"));
+        }
+        Ok(observer)
+    }
+
+    /// A list is refused even where its kind does not exist. Discovery is open to all.
+    async fn is_installed(&self, source: Source) -> bool {
+        let kind = source.api();
+        kind.group.is_empty() || self.client.list_api_group_resources(&kind.api_version).await.is_ok()
+    }
+
+    /// Only pods are a must.
+    pub async fn load(&self) -> Result<Observer> {
         let mut observer = Observer::start(self.client.clone(), self.namespace.clone(), Duration::from_secs(60));
         while observer.view.loading.iter().any(|source| !observer.view.failing.contains_key(source)) {
             observer.listen().await;
             observer.absorb();
         }
-        let view = &mut observer.view;
-        if let Some((failure, _)) = view
-            .failing
-            .get(&Source::Pods(PodSet::Spark))
-            .filter(|_| view.loading.contains(&Source::Pods(PodSet::Spark)))
+        let pods = Source::Pods(PodSet::Spark);
+        if observer.view.loading.contains(&pods)
+            && let Some((failure, _)) = observer.view.failing.get(&pods)
         {
             bail!("cannot list pods{}: {failure}", self.scope());
         }
-        let missing = view.failing.iter().filter(|(source, _)| {
-            view.loading.contains(source) && !matches!(source, Source::Nodes | Source::Daemons | Source::Pools)
-        });
-        missing.for_each(|(source, (failure, _))| note(&format!("warning: {source} are left out: {failure}")));
-        view.unreadable.drain(..).for_each(|problem| note(&format!("warning: {problem}")));
         Ok(observer)
     }
 }

@@ -1,10 +1,10 @@
 //! `boost` and `cap`. Each is an entry in the spec of the application's quota, so it outlasts any process and any pod.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
-use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+
 use kube::Api;
-use kube::api::{Patch, PatchParams, PostParams};
+
 use serde_json::{Map, Value, json};
 use sparkquota_crd::SparkQuota;
 use sparkquota_history::rfc3339;
@@ -12,7 +12,8 @@ use sparkquota_ledger::{AppReport, QuotaKey, QuotaRules};
 use sparkquota_reconciler::View;
 use sparkquota_reconciler::api::Failure;
 
-use crate::cluster::{Access, Cluster};
+use crate::cluster::Access;
+use crate::dry_run::DryRun;
 use crate::names;
 use crate::output::{Format, printable};
 
@@ -28,6 +29,8 @@ pub struct Boost {
     /// Give it its own place again
     #[arg(long, conflicts_with = "reason")]
     undo: bool,
+    #[command(flatten)]
+    dry_run: DryRun,
 }
 
 #[derive(Args)]
@@ -43,6 +46,8 @@ pub struct Cap {
     /// Let it grow again
     #[arg(long, conflicts_with_all = ["executors", "reason"])]
     undo: bool,
+    #[command(flatten)]
+    dry_run: DryRun,
 }
 
 #[derive(Clone, Copy)]
@@ -70,7 +75,7 @@ impl Field {
 pub async fn boost(access: &Access, format: Format, arguments: &Boost) -> Result<()> {
     let entry = arguments.reason.as_ref().map(|reason| json!({"reason": reason}));
     let done = if arguments.undo { "is no longer put first" } else { "is put first" };
-    set(access, format, &arguments.app, Field::Boosts, entry, done).await
+    set(access, format, &arguments.app, Field::Boosts, entry, done, arguments.dry_run).await
 }
 
 pub async fn cap(access: &Access, format: Format, arguments: &Cap) -> Result<()> {
@@ -79,7 +84,7 @@ pub async fn cap(access: &Access, format: Format, arguments: &Cap) -> Result<()>
         Some(executors) => format!("is capped at {executors} executor(s), or at its floor if that is more"),
         None => "is no longer capped".to_owned(),
     };
-    set(access, format, &arguments.app, Field::Caps, entry, &done).await
+    set(access, format, &arguments.app, Field::Caps, entry, &done, arguments.dry_run).await
 }
 
 /// `None` removes the application's entry.
@@ -90,6 +95,7 @@ async fn set(
     field: Field,
     mut entry: Option<Value>,
     done: &str,
+    dry_run: DryRun,
 ) -> Result<()> {
     let cluster = access.connect().await?;
     let observer = cluster.observe().await?;
@@ -99,7 +105,7 @@ async fn set(
     let stored = field.ids(rules);
     match &mut entry {
         Some(entry) => {
-            entry["by"] = who_am_i(&cluster).await?.into();
+            entry["by"] = cluster.caller().await?.into();
             entry["at"] = rfc3339(view.now).into();
             entry["uid"] = app.uid.map(|uid| uid.to_string()).into();
         }
@@ -117,11 +123,10 @@ async fn set(
     let mut entries: Map<_, _> = ended.map(|id| (id.clone(), Value::Null)).collect();
     entries.insert(app.name.id.to_string(), entry.clone().unwrap_or_default());
     let quotas = Api::<SparkQuota>::namespaced(cluster.client.clone(), &key.namespace);
-    let patch = Patch::Merge(json!({"spec": {field.name(): entries}}));
-    let written = quotas.patch_metadata(&key.name, &PatchParams::default(), &patch).await;
+    let written = dry_run.patch(quotas, &key.name, json!({"spec": {field.name(): entries}})).await;
     written.map_err(|error| refusal(key.to_string(), error))?;
     let data = json!({"name": app.title, "id": app.name.id, "namespace": &*key.namespace, "quota": &*key.name, "entry": entry});
-    format.print(&data, || Ok(printable(&format!("{} {done}.", app.title)) + "\n"))
+    format.print(&data, || Ok(printable(&format!("{} {done}{}.", app.title, dry_run.suffix())) + "\n"))
 }
 
 pub fn refusal(name: String, error: kube::Error) -> anyhow::Error {
@@ -139,10 +144,4 @@ fn enforcing_quota<'a>(view: &'a View, app: &AppReport) -> Result<(&'a QuotaKey,
         Some((key, _)) => bail!("{} is under quota {key}, which has mode Observe and so holds nothing", app.title),
         None => bail!("{} is under no quota", app.title),
     }
-}
-
-async fn who_am_i(cluster: &Cluster) -> Result<String> {
-    let reviews = Api::<SelfSubjectReview>::all(cluster.client.clone());
-    let review = reviews.create(&PostParams::default(), &SelfSubjectReview::default()).await?;
-    review.status.and_then(|status| status.user_info?.username).context("the API server does not say who you are")
 }

@@ -97,3 +97,10 @@ pub fn duration(length: Millis) -> String {
         seconds => format!("{}d{:02}h", seconds / 86_400, seconds / 3600 % 24),
     }
 }
+
+/// A bare number is seconds.
+pub fn parse_duration(text: &str) -> Result<Millis, &'static str> {
+    let seconds = text.parse().ok().map(jiff::SignedDuration::from_secs);
+    let time = seconds.or_else(|| text.parse().ok()).filter(|time| !time.is_negative());
+    time.and_then(|time| time.as_millis().try_into().ok()).ok_or("write a time such as 30s, 5m or 2h")
+}

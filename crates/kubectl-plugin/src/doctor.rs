@@ -3,26 +3,23 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use http::Method;
-
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroup;
-
-use kube::Client;
+use k8s_openapi::api::admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{ListParams, PostParams};
+use kube::{Api, Client};
 use serde::Serialize;
-use serde::de::IgnoredAny;
-use serde_json::{Value, json};
-use sparkquota_crd::{LevelStatus, SparkQuotaTemplateStatus};
+use serde_json::json;
+use sparkquota_crd::{LevelStatus, SparkQuotaArchive, SparkQuotaTemplateStatus};
 use sparkquota_footprint::launcher::{Object, apache};
 use sparkquota_footprint::marks;
-use sparkquota_history::Place;
-use sparkquota_reconciler::api::{self, Failure};
-use sparkquota_reconciler::history::objects;
+
+use sparkquota_reconciler::api::Failure;
+
 use sparkquota_reconciler::{ConditionKind as Kind, QuotaObject, Source, find_gate};
 
-use crate::Fine;
 use crate::cluster::{Access, Cluster};
 use crate::leader::{self, Leader};
-use crate::output::{Format, printable};
+use crate::output::{Format, Verdict, printable};
 
 const GUARDS: [&str; 8] =
     ["controls", "endings", "deletions", "new-pods", "pod-edits", "fence", "applications", "namespaces"];
@@ -32,7 +29,7 @@ const REINSTALL: &str = "Install or upgrade the Helm chart, or apply manifests/i
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Verdict {
+enum Outcome {
     Ok,
     /// The caller may not look.
     Skipped,
@@ -40,9 +37,9 @@ enum Verdict {
 }
 
 #[derive(Serialize)]
-struct Finding {
+struct Check {
     check: String,
-    verdict: Verdict,
+    verdict: Outcome,
     found: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     mend: Option<&'static str>,
@@ -51,21 +48,21 @@ struct Finding {
 /// What was found, and how to mend it if it is wrong.
 type Checked = Result<(String, Option<&'static str>), Failure>;
 
-fn finding(check: impl Into<String>, checked: Checked) -> Finding {
+fn check(name: impl Into<String>, checked: Checked) -> Check {
     let (verdict, found, mend) = match checked {
-        Ok((found, None)) => (Verdict::Ok, found, None),
-        Ok((found, mend)) => (Verdict::Failed, found, mend),
-        Err(failure) if failure.is(403) => (Verdict::Skipped, failure.message, None),
-        Err(failure) => (Verdict::Failed, failure.message, Some("Check the kubeconfig and the API server.")),
+        Ok((found, None)) => (Outcome::Ok, found, None),
+        Ok((found, mend)) => (Outcome::Failed, found, mend),
+        Err(failure) if failure.is(403) => (Outcome::Skipped, failure.message, None),
+        Err(failure) => (Outcome::Failed, failure.message, Some("Check the kubeconfig and the API server.")),
     };
-    Finding { check: check.into(), verdict, found, mend }
+    Check { check: name.into(), verdict, found, mend }
 }
 
 async fn leader(client: &Client) -> Checked {
     let mend = Some("See why its pods do not run: kubectl describe pods -A -l app.kubernetes.io/name=sparkquota");
     Ok(match leader::find(client).await? {
         Leader::Never => ("no operator has ever led".to_owned(), mend),
-        Leader::Leads { holder, namespace } => (format!("{holder} leads, in namespace {namespace}"), None),
+        Leader::Leads { holder, namespace, .. } => (format!("{holder} leads, in namespace {namespace}"), None),
         Leader::Gone { namespace, seconds_ago } => {
             (format!("no operator leads; the lease in namespace {namespace} was renewed {seconds_ago} s ago"), mend)
         }
@@ -100,17 +97,14 @@ async fn spark_outside_quotas(access: &Access, cluster: &Cluster) -> Checked {
 }
 
 async fn policies(client: &Client, names: &[&str]) -> Checked {
-    for name in names {
-        for kind in ["validatingadmissionpolicies", "validatingadmissionpolicybindings"] {
-            if api::get::<IgnoredAny>(
-                client,
-                &format!("/apis/admissionregistration.k8s.io/v1/{kind}/sparkquota-{name}"),
-            )
-            .await?
-            .is_none()
-            {
-                return Ok((format!("{kind}/sparkquota-{name} is missing"), Some(REINSTALL)));
-            }
+    let policies = Api::<ValidatingAdmissionPolicy>::all(client.clone());
+    let bindings = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone());
+    for name in names.iter().map(|name| format!("sparkquota-{name}")) {
+        if policies.get_metadata_opt(&name).await?.is_none() {
+            return Ok((format!("validatingadmissionpolicies/{name} is missing"), Some(REINSTALL)));
+        }
+        if bindings.get_metadata_opt(&name).await?.is_none() {
+            return Ok((format!("validatingadmissionpolicybindings/{name} is missing"), Some(REINSTALL)));
         }
     }
     Ok(("in place".to_owned(), None))
@@ -124,10 +118,11 @@ async fn gates_a_pod(client: &Client, namespace: &str) -> Checked {
         "metadata": {"generateName": "sparkquota-doctor-", "labels": {marks::SPARK_ROLE: "executor"}},
         "spec": {"containers": [{"name": "spark", "image": "spark", "resources": resources, "securityContext": restricted}]},
     });
-    let admitted: Value =
-        api::store(client, Method::POST, &format!("/api/v1/namespaces/{namespace}/pods?dryRun=All"), &pod).await?;
-    let gates = admitted["spec"]["schedulingGates"].as_array().cloned().unwrap_or_default();
-    Ok(match gates.iter().any(|gate| gate["name"] == marks::GATE) {
+    let pod: Pod = serde_json::from_value(pod).map_err(|error| Failure::caused_by(&error))?;
+    let options = PostParams { dry_run: true, ..PostParams::default() };
+    let admitted = Api::namespaced(client.clone(), namespace).create(&options, &pod).await?;
+    let gates = admitted.spec.and_then(|spec| spec.scheduling_gates).unwrap_or_default();
+    Ok(match gates.iter().any(|gate| gate.name == marks::GATE) {
         true => ("a new executor would be gated".to_owned(), None),
         false => (
             "a new executor would skip the queue".to_owned(),
@@ -141,9 +136,9 @@ async fn gates_a_pod(client: &Client, namespace: &str) -> Checked {
 /// Apache's operator serves `v1` from 0.5 on, and only that version is read. `None` if it is not installed.
 async fn apaches_version(client: &Client) -> Option<Checked> {
     let kind = &apache::APPLICATION;
-    let group = match api::get::<APIGroup>(client, &format!("/apis/{}", kind.group)).await {
-        Ok(group) => group?,
-        Err(failure) => return Some(Err(failure)),
+    let group = match client.list_api_groups().await {
+        Ok(list) => list.groups.into_iter().find(|group| group.name == kind.group)?,
+        Err(error) => return Some(Err(error.into())),
     };
     Some(Ok(if group.versions.iter().any(|served| served.version == kind.version) {
         (format!("serves {}", kind.api_version()), None)
@@ -153,10 +148,10 @@ async fn apaches_version(client: &Client) -> Option<Checked> {
     }))
 }
 
-fn conditions(name: &str, object: &Object) -> Vec<Finding> {
+fn conditions(name: &str, object: &Object) -> Vec<Check> {
     let status: LevelStatus = object.status().unwrap_or_default();
     if status.observed_generation != Some(object.metadata.generation) {
-        return vec![finding(
+        return vec![check(
             name,
             Ok(("its status is older than its spec".to_owned(), Some("Check the operator's log."))),
         )];
@@ -178,18 +173,18 @@ fn conditions(name: &str, object: &Object) -> Vec<Finding> {
                 return None;
             }
         };
-        Some(finding(name, Ok((condition.message.clone(), Some(mend)))))
+        Some(check(name, Ok((condition.message.clone(), Some(mend)))))
     });
     troubles.collect()
 }
 
-fn template_conditions(template: &Object) -> Option<Finding> {
+fn template_conditions(template: &Object) -> Option<Check> {
     let status: SparkQuotaTemplateStatus = template.status().unwrap_or_default();
     let not_ready = status.conditions.into_iter().find(|it| it.type_ == Kind::Ready.name() && it.status == "False")?;
-    Some(finding(format!("template {}", template.metadata.name), Ok((not_ready.message, Some("Correct its spec.")))))
+    Some(check(format!("template {}", template.metadata.name), Ok((not_ready.message, Some("Correct its spec.")))))
 }
 
-pub async fn run(access: &Access, format: Format) -> Result<Fine> {
+pub async fn run(access: &Access, format: Format) -> Result<Verdict> {
     let cluster = access.connect().await?;
     let client = &cluster.client;
     let quotas = match cluster.list(Source::Quotas, None).await {
@@ -197,18 +192,18 @@ pub async fn run(access: &Access, format: Format) -> Result<Fine> {
         _ => cluster.list(Source::Quotas, cluster.namespace.as_deref()).await?,
     };
     let pools = cluster.list(Source::Pools, None).await;
-    let history = format!("{}?resourceVersion=0&labelSelector=none", objects::collection(Place::Archive, None));
-    let has_history = !matches!(api::get::<IgnoredAny>(client, &history).await, Ok(None));
+    let archives = Api::<SparkQuotaArchive>::all(client.clone()).list_metadata(&ListParams::default().limit(1)).await;
+    let has_history = !archives.map_err(Failure::from).is_err_and(|failure| failure.is(404));
     let installed = quotas.is_some() && !matches!(pools, Ok(None)) && has_history;
-    let mut findings = vec![finding(
+    let mut checks = vec![check(
         "CRDs",
         Ok(if installed { ("installed".to_owned(), None) } else { ("not installed".to_owned(), Some(REINSTALL)) }),
     )];
-    let operator = finding("operator", leader(client).await);
-    let is_led = operator.verdict != Verdict::Failed;
-    findings.push(operator);
-    findings.push(finding("check of amounts", policies(client, &["amounts"]).await));
-    findings.extend(apaches_version(client).await.map(|checked| finding("Apache's Spark operator", checked)));
+    let operator = check("operator", leader(client).await);
+    let is_led = operator.verdict != Outcome::Failed;
+    checks.push(operator);
+    checks.push(check("check of amounts", policies(client, &["amounts"]).await));
+    checks.extend(apaches_version(client).await.map(|checked| check("Apache's Spark operator", checked)));
 
     let (quotas, pools) = (quotas.unwrap_or_default(), pools.ok().flatten().unwrap_or_default());
     let enforcing: BTreeSet<_> = quotas
@@ -221,47 +216,47 @@ pub async fn run(access: &Access, format: Format) -> Result<Fine> {
             Some(gate) => (format!("added by {gate}"), None),
             None => ("neither a webhook nor a policy is registered".to_owned(), Some(REINSTALL)),
         });
-        findings.extend([finding("gate", gate), finding("guards", policies(client, &GUARDS).await)]);
+        checks.extend([check("gate", gate), check("guards", policies(client, &GUARDS).await)]);
     }
     for namespace in enforcing.iter().take(NAMESPACES_TRIED) {
-        findings.push(finding(format!("namespace {namespace}"), gates_a_pod(client, namespace).await));
+        checks.push(check(format!("namespace {namespace}"), gates_a_pod(client, namespace).await));
     }
     if enforcing.len() > NAMESPACES_TRIED {
-        let (check, left) = ("other namespaces".to_owned(), enforcing.len() - NAMESPACES_TRIED);
+        let (name, left) = ("other namespaces".to_owned(), enforcing.len() - NAMESPACES_TRIED);
         let found = format!("those {NAMESPACES_TRIED} are a sample; {left} more enforce, and -n tries any of them");
-        findings.push(Finding { check, verdict: Verdict::Skipped, found, mend: None });
+        checks.push(Check { check: name, verdict: Outcome::Skipped, found, mend: None });
     }
-    findings.push(finding("Spark outside any quota", spark_outside_quotas(access, &cluster).await));
-    let before = findings.len();
-    findings.extend(
+    checks.push(check("Spark outside any quota", spark_outside_quotas(access, &cluster).await));
+    let before = checks.len();
+    checks.extend(
         quotas.iter().flat_map(|quota| {
             conditions(&format!("quota {}/{}", quota.metadata.namespace, quota.metadata.name), quota)
         }),
     );
-    findings.extend(pools.iter().flat_map(|pool| conditions(&format!("pool {}", pool.metadata.name), pool)));
+    checks.extend(pools.iter().flat_map(|pool| conditions(&format!("pool {}", pool.metadata.name), pool)));
     let templates = cluster.list(Source::Templates, None).await.ok().flatten().unwrap_or_default();
-    findings.extend(templates.iter().flat_map(template_conditions));
+    checks.extend(templates.iter().flat_map(template_conditions));
     let last_written = quotas.iter().find_map(|quota| leader::last_written(&QuotaObject::of(quota).record));
     if installed && (!is_led || last_written.is_some()) {
         let since = last_written.map(|time| format!("; one was last written at {time}")).unwrap_or_default();
         let found = format!("no operator keeps them, so their figures and conditions are old{since}");
-        findings.push(finding("statuses", Ok((found, Some("Get the operator running.")))));
-    } else if findings.len() == before && installed {
-        findings.push(finding(
+        checks.push(check("statuses", Ok((found, Some("Get the operator running.")))));
+    } else if checks.len() == before && installed {
+        checks.push(check(
             "statuses",
             Ok((format!("{} quota(s) and {} pool(s) are current", quotas.len(), pools.len()), None)),
         ));
     }
 
-    let line = |finding: &Finding| {
-        let verdict = match finding.verdict {
-            Verdict::Ok => "ok",
-            Verdict::Skipped => "skipped",
-            Verdict::Failed => "FAILED",
+    let line = |check: &Check| {
+        let verdict = match check.verdict {
+            Outcome::Ok => "ok",
+            Outcome::Skipped => "skipped",
+            Outcome::Failed => "FAILED",
         };
-        let mend = finding.mend.map(|mend| format!("{:9}{mend}\n", "")).unwrap_or_default();
-        format!("{verdict:9}{}: {}\n{mend}", finding.check, printable(&finding.found))
+        let mend = check.mend.map(|mend| format!("{:9}{mend}\n", "")).unwrap_or_default();
+        format!("{verdict:9}{}: {}\n{mend}", check.check, printable(&check.found))
     };
-    format.print(&json!({"items": findings}), || Ok(findings.iter().map(line).collect()))?;
-    Ok(findings.iter().all(|finding| finding.verdict != Verdict::Failed))
+    format.print(&json!({"items": checks}), || Ok(checks.iter().map(line).collect()))?;
+    Ok(Verdict::problem_if(checks.iter().any(|check| check.verdict == Outcome::Failed)))
 }

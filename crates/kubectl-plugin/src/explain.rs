@@ -209,7 +209,7 @@ impl Explanation {
         lines.extend(app.unsizable.as_ref().map(|bad| format!("It cannot be sized. {bad}")));
         let mut text: String = lines.iter().map(|line| printable(line) + "\n").collect();
         if !self.holders.is_empty() {
-            let holders = table("APP\tUSER\tEXECUTORS\tCPU\tMEMORY", self.holders.iter().map(holder_row))?;
+            let holders = table(&["APP", "USER", "EXECUTORS", "CPU", "MEMORY"], self.holders.iter().map(holder_row))?;
             text += &format!("\nHolding the room in {}:\n{holders}", self.quota());
         }
         if !self.remedies.is_empty() {

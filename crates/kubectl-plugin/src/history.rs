@@ -10,7 +10,8 @@ use sparkquota_ledger::Millis;
 
 use crate::cluster::Access;
 use crate::dates::{self, Dates, duration};
-use crate::output::{self, Format, Items, note, number, percent, table};
+use crate::listing::{Layout, Row};
+use crate::output::{self, Format, Items, note, number, percent};
 use crate::prices::{self, NO_SAMPLES, Prices, Pricing, SortBy, waste};
 use crate::stored::{self, Histories, Wanted};
 
@@ -23,6 +24,8 @@ pub struct Arguments {
     /// Without it: the oldest first
     #[arg(long)]
     sort_by: Option<SortBy>,
+    #[command(flatten)]
+    layout: Layout,
 }
 
 struct Found<'a> {
@@ -57,26 +60,34 @@ impl Found<'_> {
         Item { columns: Columns::of(self.namespace, self.run, self.as_of), cost }
     }
 
-    fn cells(&self, prices: Option<&Prices>, shows_namespace: bool) -> Vec<String> {
+    fn row(&self, format: Format, prices: Option<&Prices>, shows_namespace: bool) -> Row {
         let (Item { columns, cost }, facts) = (self.item(prices), &self.run.facts);
-        let or_dash = |text: String| if text.is_empty() { "-".to_owned() } else { text };
-        let ended = facts.ended.filter(|_| columns.ended.is_some()).unwrap_or(self.as_of);
-        let mut cells = vec![columns.submitted];
-        cells.extend(shows_namespace.then_some(columns.namespace));
-        cells.extend([
-            columns.name,
-            or_dash(columns.user),
-            columns.outcome,
-            duration(facts.wait(self.as_of)),
-            or_dash(facts.started.map(|started| duration(ended - started)).unwrap_or_default()),
-            columns.executors.to_string(),
-            number(self.cpu_hours()),
-            number(hours(&Resource::Memory, self.run.hours.memory)),
-            percent(columns.cpu_used_percent),
-            columns.oom_kills.to_string(),
-        ]);
-        cells.extend(cost.map(number));
-        cells
+        let ended = if columns.ended.is_some() { facts.ended } else { None };
+        let mut row = Row::new(&columns.name, format);
+        row.add("SUBMITTED", columns.submitted);
+        if shows_namespace {
+            row.add("NAMESPACE", columns.namespace);
+        }
+        row.add("NAME", columns.name);
+        row.add("USER", columns.user);
+        row.add("OUTCOME", columns.outcome);
+        row.add("WAITED", duration(facts.wait(self.as_of)));
+        row.add(
+            "RAN",
+            facts.started.map(|started| duration(ended.unwrap_or(self.as_of) - started)).unwrap_or_default(),
+        );
+        row.add("EXECUTORS", columns.executors);
+        row.add("CORE-HOURS", number(self.cpu_hours()));
+        row.add("GIB-HOURS", number(hours(&Resource::Memory, self.run.hours.memory)));
+        row.add("CPU-USED", percent(columns.cpu_used_percent));
+        row.add("OOM", columns.oom_kills);
+        if let Some(cost) = cost {
+            row.add("COST", number(cost));
+        }
+        row.add_if_wide("QUOTA", columns.quota);
+        row.add_if_wide("EVICTIONS", columns.evictions);
+        row.add_if_wide("ID", columns.id);
+        row
     }
 }
 
@@ -98,7 +109,7 @@ fn note_folded(histories: &Histories, from: Millis) {
 
 pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Result<()> {
     arguments.dates.check()?;
-    let (cluster, span) = (access.connect().await?, arguments.dates.span(&TimeZone::UTC));
+    let (cluster, span) = (access.connect_unchecked().await?, arguments.dates.span(&TimeZone::UTC));
     let histories = stored::read(&cluster, Wanted::Runs, span).await?;
     note_folded(&histories, span.start);
     let (mut found, now) = (Vec::new(), dates::now());
@@ -125,14 +136,8 @@ pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Resu
     }
 
     match format {
-        Format::Table if found.is_empty() => note(&format!("No runs found{}.", cluster.scope())),
-        Format::Table => {
-            let namespace = if access.all_namespaces { "NAMESPACE\t" } else { "" };
-            let cost = if prices.is_some() { "\tCOST" } else { "" };
-            let header = format!(
-                "SUBMITTED\t{namespace}NAME\tUSER\tOUTCOME\tWAITED\tRAN\tEXECUTORS\tCORE-HOURS\tGIB-HOURS\tCPU-USED\tOOM{cost}"
-            );
-            output::write(&table(&header, found.iter().map(|it| it.cells(prices, access.all_namespaces)))?)?;
+        Format::Json | Format::Yaml => {
+            format.print_data(&Items { items: found.iter().map(|it| it.item(prices)).collect() })?;
         }
         Format::Csv => {
             let header = Columns::NAMES.into_iter().chain(prices.map(|_| "cost"));
@@ -142,7 +147,8 @@ pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Resu
             };
             output::write(&output::csv(header, found.iter().map(row))?)?;
         }
-        _ => format.print(&Items { items: found.iter().map(|it| it.item(prices)).collect() }, || Ok(String::new()))?,
+        _ if found.is_empty() => note(&format!("No runs found{}.", cluster.scope())),
+        _ => arguments.layout.print(format, found.iter().map(|it| it.row(format, prices, access.all_namespaces)))?,
     }
     Ok(())
 }

@@ -11,6 +11,7 @@ use sparkquota_footprint::{Resource, Resources, quantity};
 use sparkquota_yarn::{File, Import};
 
 use crate::output::{Format, List, note};
+use crate::prices::split_by_resource;
 
 /// These are written even where they have their default, since YARN's differs.
 const ALWAYS_WRITTEN: [&str; 3] = ["ordering", "maxDriverPercent", "weight"];
@@ -32,18 +33,19 @@ pub struct Arguments {
 }
 
 fn capacity(text: &str) -> Result<Resources, String> {
-    const EXAMPLE: &str = "write cpu=1000,memory=4000Gi";
+    const EXAMPLE: &str = "cpu=1000,memory=4000Gi";
     let mut capacity = Resources::ZERO;
-    for pair in text.split(',').map(str::trim) {
-        let (name, amount) = pair.split_once('=').ok_or(format!("{pair:?} is no amount; {EXAMPLE}"))?;
-        let resource = Resource::named(name.trim());
-        if !resource.is_well_named() || !(resource.is_compute() || resource.is_bytes()) || resource == Resource::Pods {
-            return Err(format!("{name:?} is not cpu, memory or a device such as nvidia.com/gpu"));
+    for (resource, amount) in split_by_resource(text, EXAMPLE)? {
+        if resource == Resource::Pods {
+            return Err("YARN does not count pods; leave them out".to_owned());
         }
-        capacity.set(&resource, quantity::parse(&resource, amount.trim()).map_err(|why| format!("{pair}: it {why}"))?);
+        capacity.set(
+            &resource,
+            quantity::parse(&resource, amount).map_err(|why| format!("{resource}={amount}: it {why}"))?,
+        );
     }
     if capacity.cpu == 0 || capacity.memory < LEAST_MEMORY {
-        return Err(format!("it needs cpu, and memory with its unit; {EXAMPLE}"));
+        return Err(format!("it needs cpu, and memory with its unit; write {EXAMPLE}"));
     }
     Ok(capacity)
 }

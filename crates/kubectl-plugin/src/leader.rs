@@ -15,18 +15,20 @@ const OLD_AFTER: Millis = 150_000;
 
 pub enum Leader {
     Never,
-    Leads { holder: String, namespace: String },
+    Leads { holder: String, namespace: String, version: Option<String> },
     Gone { namespace: String, seconds_ago: i64 },
 }
 
 pub async fn find(client: &Client) -> Result<Leader, Failure> {
     let Some(namespace) = lease::find_namespace(client).await? else { return Ok(Leader::Never) };
     let lease = Api::<Lease>::namespaced(client.clone(), &namespace).get_opt(lease::NAME).await?;
-    let spec = lease.and_then(|lease| lease.spec).unwrap_or_default();
+    let lease = lease.unwrap_or_default();
+    let version = lease.metadata.annotations.unwrap_or_default().remove(lease::VERSION);
+    let spec = lease.spec.unwrap_or_default();
     let lasts = SignedDuration::from_secs(spec.lease_duration_seconds.unwrap_or(0).into());
     let age = spec.renew_time.map_or(SignedDuration::MAX, |renewed| Timestamp::now().duration_since(renewed.0));
     Ok(match spec.holder_identity {
-        Some(holder) if age < lasts && !holder.is_empty() => Leader::Leads { holder, namespace },
+        Some(holder) if age < lasts && !holder.is_empty() => Leader::Leads { holder, namespace, version },
         _ => Leader::Gone { namespace, seconds_ago: age.as_secs() },
     })
 }

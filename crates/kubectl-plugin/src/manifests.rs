@@ -1,27 +1,50 @@
 //! Reads a file of manifests, and finds the Spark applications in it.
 
+use std::cell::OnceCell;
 use std::io::Read;
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value;
-use serde_saphyr::Spanned;
+use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::{DuplicateKeyPolicy, Spanned};
 use sparkquota_footprint::BadValue;
 use sparkquota_footprint::launcher::{KINDS, Kind, Object};
 
 /// In bytes.
 pub const LARGEST_MANIFESTS: u64 = 16 << 20;
 const DEEPEST_NESTING: usize = 64;
+/// Keys and values. Ordinary manifests of the largest size have fewer, and each takes up to 400 bytes of memory.
+const MOST_NODES: usize = 1_200_000;
 
 pub struct Manifest {
     pub kind: &'static Kind,
     pub object: Object,
     /// Where its document begins.
     line: usize,
+    /// False for one in a list or inside another object.
+    is_the_document: bool,
+}
+
+#[derive(Default)]
+pub struct Found {
+    pub manifests: Vec<Manifest>,
+    /// About text inside other objects that has an application and cannot be read.
+    pub warnings: Vec<String>,
+}
+
+/// A Kubernetes object.
+pub struct Located {
+    /// Where its document begins.
+    pub line: usize,
+    is_the_document: bool,
+    pub object: Value,
 }
 
 pub struct File {
     pub name: String,
     text: String,
+    /// The offset of each line. Only a fault needs them.
+    line_starts: OnceCell<Vec<usize>>,
 }
 
 impl File {
@@ -47,47 +70,116 @@ impl File {
             let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
             anyhow!("{name}:{line}: not UTF-8; save the file in that encoding")
         })?;
-        Ok(Self { name: name.to_owned(), text })
+        Ok(Self { name: name.to_owned(), text, line_starts: OnceCell::new() })
     }
 
     pub fn into_text(self) -> String {
         self.text
     }
 
-    /// Other kinds are passed over.
-    pub fn manifests(&self) -> Result<Vec<Manifest>> {
-        let mut found = Vec::new();
-        for (line, object) in self.objects()? {
-            found.extend(manifest(&object, line).with_context(|| format!("{}:{line}", self.name))?);
+    /// Also those inside other objects, such as an Argo workflow.
+    pub fn manifests(&self) -> Result<Found> {
+        let mut found = Found::default();
+        for Located { line, is_the_document, object } in self.objects()? {
+            let place = || format!("{}:{line}", self.name);
+            match kind_of(&object).with_context(place)? {
+                Some(kind) => {
+                    let object = decode(&object).with_context(place)?;
+                    found.manifests.push(Manifest { kind, object, line, is_the_document });
+                }
+                None => self.find_inside(&object, line, &mut found).with_context(place)?,
+            }
         }
         Ok(found)
     }
 
-    /// Each Kubernetes object, with the line on which its document begins. Lists are opened.
-    pub fn objects(&self) -> Result<Vec<(usize, Value)>> {
-        // The size limit bounds everything but nesting and aliases.
-        let budget = serde_saphyr::budget! { max_depth: DEEPEST_NESTING, max_documents: usize::MAX, max_nodes: usize::MAX, max_events: usize::MAX };
-        let options = serde_saphyr::options! { budget: budget, with_snippet: false };
+    fn find_inside(&self, value: &Value, line: usize, found: &mut Found) -> Result<()> {
+        let mut add = |kind, object| found.manifests.push(Manifest { kind, object, line, is_the_document: false });
+        match value {
+            // A reference to an application has no spec.
+            Value::Object(_)
+                if value["spec"].is_object()
+                    && let Ok(Some(kind)) = kind_of(value) =>
+            {
+                add(kind, decode(value)?)
+            }
+            // An annotation may hold a copy of the whole object.
+            Value::Object(fields) => {
+                for (_, field) in fields.iter().filter(|(name, _)| *name != "metadata") {
+                    self.find_inside(field, line, found)?;
+                }
+            }
+            Value::Array(items) => {
+                for item in items {
+                    self.find_inside(item, line, found)?;
+                }
+            }
+            Value::String(text) if names_an_application(text) => {
+                let name = format!("the text in {}:{line}, at its line", self.name);
+                match (Self { name, text: text.clone(), line_starts: OnceCell::new() }).objects() {
+                    Ok(objects) => {
+                        for Located { object, .. } in objects {
+                            if let Some(kind) = kind_of(&object)? {
+                                add(kind, decode(&object)?);
+                            }
+                        }
+                    }
+                    Err(error) => found.warnings.push(format!("an application is not sized: {error:#}")),
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Lists are opened.
+    pub fn objects(&self) -> Result<Vec<Located>> {
+        if let Some(at) = self.text.lines().position(has_no_break_space_by_its_key) {
+            bail!(
+                "{}:{}: has a no-break space (U+00A0), as from a web page; type a plain space there",
+                self.name,
+                at + 1
+            );
+        }
+        let budget = serde_saphyr::budget! {
+            max_depth: DEEPEST_NESTING, max_documents: usize::MAX, max_nodes: MOST_NODES, max_events: usize::MAX
+        };
+        // kubectl too takes the last of a repeated key.
+        let options = serde_saphyr::options! { budget: budget, with_snippet: false, duplicate_keys: DuplicateKeyPolicy::LastWins };
         let documents: Vec<Spanned<Value>> =
-            serde_saphyr::from_multiple_with_options(&self.text, options).map_err(|error| {
-                let line = error.location().map_or(1, |at| at.line());
-                let is_template =
-                    self.text.lines().nth(line.saturating_sub(1) as usize).is_some_and(|text| text.contains("{{"));
-                let hint =
-                    if is_template { "; if this is a Helm template, pipe `helm template` into `-f -`" } else { "" };
-                anyhow!("{}:{line}: {error}{hint}", self.name)
-            })?;
+            serde_saphyr::from_multiple_with_options(&self.text, options).map_err(|error| self.explain(&error))?;
         let mut found = Vec::new();
         for document in documents {
             let line = document.referenced.line() as usize;
-            collect(document.value, line, &mut found).with_context(|| format!("{}:{line}", self.name))?;
+            collect(document.value, line, true, &mut found).with_context(|| format!("{}:{line}", self.name))?;
         }
         Ok(found)
     }
 
-    /// `file:line` of a bad value in a manifest: the first line that shows it, or else the manifest's own.
+    fn explain(&self, error: &serde_saphyr::Error) -> anyhow::Error {
+        if let serde_saphyr::Error::Budget { breach: BudgetBreach::Nodes { .. }, .. } = error {
+            return anyhow!("{}: has more than the limit of {MOST_NODES} keys and values; split it", self.name);
+        }
+        let line = error.location().map_or(1, |at| at.line());
+        let hint = if self.text.contains("{{") || self.text.contains("{%") {
+            "; if this is a template (Helm, Jinja, Argo), render it first, or pipe `helm template` into `-f -`"
+        } else {
+            ""
+        };
+        anyhow!("{}:{line}: {error}{hint}", self.name)
+    }
+
+    /// `file:line` of a bad value in a manifest: the first line that shows it, or else the document's own.
     pub fn locate(&self, manifest: &Manifest, bad: &BadValue) -> String {
-        let lines = self.text.lines().zip(1..).skip(manifest.line.saturating_sub(1));
+        // The same value may well stand in the document's other objects.
+        if !manifest.is_the_document {
+            return format!("{}:{}", self.name, manifest.line);
+        }
+        let starts = self
+            .line_starts
+            .get_or_init(|| std::iter::once(0).chain(self.text.match_indices('\n').map(|(at, _)| at + 1)).collect());
+        let start = starts.get(manifest.line.saturating_sub(1)).copied().unwrap_or(self.text.len());
+        let lines = self.text[start..].lines().zip(manifest.line..);
         let lines = lines.take_while(|(text, line)| *line == manifest.line || !text.starts_with("---"));
         // A typed field has another name than the setting that it becomes, so the value decides, and the name breaks ties.
         let shows =
@@ -100,7 +192,24 @@ impl File {
     }
 }
 
-fn collect(mut document: Value, line: usize, found: &mut Vec<(usize, Value)>) -> Result<()> {
+/// YAML takes it for a letter. So it becomes part of a key, or hides the colon or the indentation.
+fn has_no_break_space_by_its_key(line: &str) -> bool {
+    const NO_BREAK: char = '\u{a0}';
+    let Some((before, after)) = line.split_once(':') else { return false };
+    let key = before.trim_matches([' ', '-', NO_BREAK]);
+    let is_key = !key.contains([' ', NO_BREAK, '#', '"', '\'']);
+    is_key && (before.contains(NO_BREAK) || after.trim_start_matches(' ').starts_with(NO_BREAK))
+}
+
+/// Whether text has a line such as `kind: SparkApplication`.
+fn names_an_application(text: &str) -> bool {
+    text.split(['\n', ',', '{']).filter_map(|field| field.split_once(':')).any(|(key, value)| {
+        let [key, value] = [key, value].map(|word| word.trim().trim_matches(['"', '\'']));
+        key == "kind" && KINDS.iter().any(|known| known.kind == value)
+    })
+}
+
+fn collect(mut document: Value, line: usize, is_the_document: bool, found: &mut Vec<Located>) -> Result<()> {
     let kind = document["kind"].as_str().unwrap_or_default().to_owned();
     let items = match &mut document {
         Value::Null => return Ok(()),
@@ -110,8 +219,8 @@ fn collect(mut document: Value, line: usize, found: &mut Vec<(usize, Value)>) ->
         _ => bail!("not a Kubernetes object: it has no kind"),
     };
     match items {
-        Some(items) => items.drain(..).try_for_each(|item| collect(item, line, found))?,
-        None => found.push((line, document)),
+        Some(items) => items.drain(..).try_for_each(|item| collect(item, line, false, found))?,
+        None => found.push(Located { line, is_the_document, object: document }),
     }
     Ok(())
 }
@@ -121,14 +230,14 @@ pub fn decode(object: &Value) -> Result<Object> {
 }
 
 /// `None` for an object of another kind.
-fn manifest(object: &Value, line: usize) -> Result<Option<Manifest>> {
+fn kind_of(object: &Value) -> Result<Option<&'static Kind>> {
     let [version, kind] = ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
     let group = version.split('/').next().unwrap_or_default();
     match KINDS.into_iter().find(|known| known.kind == kind && known.group == group) {
         Some(kind) if !object["spec"].is_object() => bail!("this {} has no spec", kind.kind),
-        Some(kind) => Ok(Some(Manifest { kind, object: decode(object)?, line })),
+        Some(kind) => Ok(Some(kind)),
         None if KINDS.iter().any(|known| known.kind == kind) => bail!(
-            "apiVersion: {version:?} is of neither kubeflow's nor Apache's Spark operator, so this {kind} cannot be sized"
+            "apiVersion: {version:?} is of no Spark operator that SparkQuota knows, so this {kind} cannot be sized"
         ),
         None => Ok(None),
     }

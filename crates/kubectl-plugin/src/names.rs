@@ -8,7 +8,6 @@ use sparkquota_reconciler::api::is_name;
 
 use crate::cluster::Cluster;
 use crate::dates::duration;
-use crate::top::state_of;
 
 const MOST_LISTED: usize = 10;
 
@@ -63,4 +62,18 @@ pub fn find(cluster: &Cluster, view: &View, name: &str) -> Result<AppReport> {
         )
     };
     Ok(app)
+}
+
+/// As in `Running,Boosted` or `Stuck:ImagePull`.
+pub fn state_of(app: &AppReport) -> String {
+    let mut state = match app.stuck {
+        _ if app.stranded => "Held".to_owned(),
+        Some(stuck) => format!("Stuck:{}", stuck.reason()),
+        None if app.totals.waiting_apps > 0 => "Waiting".to_owned(),
+        None if app.idle_since.is_some() => "Idle".to_owned(),
+        None => "Running".to_owned(),
+    };
+    state.extend(app.boost.as_ref().map(|_| ",Boosted"));
+    state.extend(app.cap.as_ref().map(|_| ",Capped"));
+    state
 }

@@ -1,7 +1,7 @@
 //! Completes a view of one namespace from statuses.
 
 use sparkquota_ledger::{Change, Sharing, Unseen};
-use sparkquota_reconciler::{Source, View};
+use sparkquota_reconciler::View;
 
 /// What was spent, and who has a claim, is known only from statuses.
 pub fn take_up_statuses(view: &View) {
@@ -30,7 +30,7 @@ pub fn add_neighbours(view: &View) {
         }
         ledger.set_unseen(name, unseen);
         // Tenants may not list nodes, but a root's share is its capacity.
-        if pool.nodes.is_some() && view.loading.contains(&Source::Nodes) {
+        if pool.nodes.is_some() && view.lacks_nodes() {
             let mut rules = pool.rules.clone();
             if rules.sharing.parent.is_none() {
                 rules.sharing.hard = pool.record.fair_share.clone();

@@ -12,10 +12,25 @@ use tabwriter::TabWriter;
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
     Table,
+    Wide,
+    Name,
     Json,
     Yaml,
     Csv,
     Html,
+}
+
+/// Whether a command found all in order. It decides the exit code.
+#[derive(Clone, Copy)]
+pub enum Verdict {
+    Fine,
+    Problem,
+}
+
+impl Verdict {
+    pub fn problem_if(has_problem: bool) -> Self {
+        if has_problem { Self::Problem } else { Self::Fine }
+    }
 }
 
 #[derive(Serialize)]
@@ -39,13 +54,22 @@ impl<'a> List<'a> {
 }
 
 impl Format {
+    pub fn is_data(self) -> bool {
+        matches!(self, Self::Json | Self::Yaml)
+    }
+
+    /// Where [`Format::is_data`].
+    pub fn print_data(self, data: &impl Serialize) -> Result<()> {
+        self.print(data, || Ok(String::new()))
+    }
+
     /// `for_people` makes the default form.
     pub fn print(self, data: &impl Serialize, for_people: impl FnOnce() -> Result<String>) -> Result<()> {
         write(&match self {
             // JSON leaves the C1 control codes as they are, and some terminals obey them.
             Self::Json => escaped(&serde_json::to_string_pretty(data)?, |c| c > '~' && is_unsafe(c)) + "\n",
             Self::Yaml => serde_saphyr::to_string(data)?,
-            Self::Table | Self::Csv | Self::Html => for_people()?,
+            Self::Table | Self::Wide | Self::Name | Self::Csv | Self::Html => for_people()?,
         })
     }
 }
@@ -62,7 +86,13 @@ fn is_unsafe(c: char) -> bool {
 
 fn escaped(text: &str, is_escaped: impl Fn(char) -> bool) -> String {
     let mut out = String::with_capacity(text.len());
-    text.chars().for_each(|c| if is_escaped(c) { out += &format!("\\u{:04x}", u32::from(c)) } else { out.push(c) });
+    for c in text.chars() {
+        if is_escaped(c) {
+            out += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            out.push(c);
+        }
+    }
     out
 }
 
@@ -74,11 +104,11 @@ pub fn note(text: &str) {
     eprintln!("{}", printable(text));
 }
 
-/// Columns as kubectl sets them. The header's names are separated by tabs.
-pub fn table(header: &str, rows: impl IntoIterator<Item = Vec<String>>) -> Result<String> {
+/// Columns as kubectl sets them, under their names in capitals. Without names there is no line for them.
+pub fn table(names: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Result<String> {
     let mut columns = TabWriter::new(Vec::new()).minwidth(0).padding(3);
-    writeln!(columns, "{header}")?;
-    for row in rows {
+    let header = (!names.is_empty()).then(|| names.iter().map(|name| name.to_uppercase()).collect());
+    for row in header.into_iter().chain(rows) {
         writeln!(columns, "{}", row.iter().map(|cell| printable(cell)).collect::<Vec<_>>().join("\t"))?;
     }
     let text = String::from_utf8(columns.into_inner()?)?;
@@ -124,5 +154,6 @@ pub fn phrase<'a>(amounts: impl Iterator<Item = (&'a Resource, Amount)>) -> Stri
     let parts = amounts
         .filter(|(resource, _)| **resource != Resource::Pods)
         .map(|(resource, n)| format!("{} {resource}", abbreviate(resource, n)));
-    Some(parts.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty()).unwrap_or_else(|| "-".to_owned())
+    let text = parts.collect::<Vec<_>>().join(", ");
+    if text.is_empty() { "-".to_owned() } else { text }
 }

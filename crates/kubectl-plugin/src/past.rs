@@ -57,7 +57,7 @@ impl Jobs {
         };
         match &self.jobs {
             Some(path) => past.read_file(path)?,
-            None => past.read_history(&access.connect().await?, &self.dates).await?,
+            None => past.read_history(&access.connect_unchecked().await?, &self.dates).await?,
         }
         Ok(past)
     }

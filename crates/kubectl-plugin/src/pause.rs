@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 use kube::Api;
-use kube::api::{Patch, PatchParams};
+
 use serde_json::{Value, json};
 use sparkquota_crd::{SparkQuota, SparkQuotaPool};
 use sparkquota_history::rfc3339;
@@ -13,6 +13,7 @@ use sparkquota_reconciler::QuotaObject;
 
 use crate::cluster::{self, Access, Cluster};
 use crate::controls::refusal;
+use crate::dry_run::DryRun;
 use crate::output::{Format, printable};
 
 #[derive(Args)]
@@ -23,6 +24,8 @@ pub struct Which {
     /// NAME is a pool
     #[arg(long, requires = "name")]
     pool: bool,
+    #[command(flatten)]
+    dry_run: DryRun,
 }
 
 #[derive(Args)]
@@ -50,20 +53,22 @@ pub async fn pause(access: &Access, format: Format, arguments: &Arguments) -> Re
     let stored = json!({"message": arguments.message, "until": until.map(rfc3339)});
     let name = write(&access.connect().await?, &arguments.which, &stored).await?;
     let done = describe_pause(&name, &Pause { message: arguments.message.clone(), until });
-    format.print(&json!({"name": name, "pause": stored}), || Ok(printable(&done) + "\n"))
+    format.print(&json!({"name": name, "pause": stored}), || {
+        Ok(printable(&done) + arguments.which.dry_run.suffix() + "\n")
+    })
 }
 
 pub async fn resume(access: &Access, format: Format, which: &Which) -> Result<()> {
     let name = write(&access.connect().await?, which, &Value::Null).await?;
-    format.print(&json!({"name": name, "pause": null}), || Ok(format!("{name} is resumed.\n")))
+    format
+        .print(&json!({"name": name, "pause": null}), || Ok(format!("{name} is resumed{}.\n", which.dry_run.suffix())))
 }
 
 /// Returns what it has changed, as in `pool batch`.
 async fn write(cluster: &Cluster, which: &Which, pause: &Value) -> Result<String> {
-    let (client, options, patch) =
-        (cluster.client.clone(), PatchParams::default(), Patch::Merge(json!({"spec": {"pause": pause}})));
+    let (client, patch) = (cluster.client.clone(), json!({"spec": {"pause": pause}}));
     if let Some(pool) = which.name.as_ref().filter(|_| which.pool) {
-        let written = Api::<SparkQuotaPool>::all(client).patch_metadata(pool, &options, &patch).await;
+        let written = which.dry_run.patch(Api::<SparkQuotaPool>::all(client), pool, patch).await;
         written.map_err(|error| refusal(format!("pool {pool}"), error))?;
         return Ok(format!("pool {pool}"));
     }
@@ -82,7 +87,7 @@ async fn write(cluster: &Cluster, which: &Which, pause: &Value) -> Result<String
     };
     let name = format!("quota {}/{}", quota.namespace, quota.name);
     let written =
-        Api::<SparkQuota>::namespaced(client, &quota.namespace).patch_metadata(&quota.name, &options, &patch).await;
+        which.dry_run.patch(Api::<SparkQuota>::namespaced(client, &quota.namespace), &quota.name, patch).await;
     written.map_err(|error| refusal(name.clone(), error))?;
     Ok(name)
 }

@@ -18,24 +18,32 @@ pub struct Pricing {
 #[derive(Clone, Debug, Default)]
 pub struct Prices(BTreeMap<Resource, f64>);
 
+/// Splits `cpu=1,memory=2`, and leaves the values as they are written.
+pub fn split_by_resource<'a>(text: &'a str, example: &str) -> Result<BTreeMap<Resource, &'a str>, String> {
+    let mut values = BTreeMap::new();
+    for pair in text.split(',').map(str::trim) {
+        let Some((name, value)) = pair.split_once('=') else {
+            return Err(format!("{pair:?} names no resource; write {example}"));
+        };
+        let resource = Resource::named(name.trim());
+        if !resource.is_well_named() || !(resource.is_compute() || resource.is_bytes()) {
+            return Err(format!("{name:?} is not cpu, memory, pods or a device such as nvidia.com/gpu"));
+        }
+        if values.insert(resource, value.trim()).is_some() {
+            return Err(format!("{name} is given twice"));
+        }
+    }
+    Ok(values)
+}
+
 impl Prices {
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut prices = BTreeMap::new();
-        for pair in text.split(',').map(str::trim) {
-            let Some((name, price)) = pair.split_once('=') else {
-                return Err(format!("{pair:?} is no price; write cpu=0.04,memory=0.005, with a point for decimals"));
-            };
-            let resource = Resource::named(name.trim());
-            if !resource.is_well_named() || !(resource.is_compute() || resource.is_bytes()) {
-                return Err(format!("{name:?} is not cpu, memory, pods or a device such as nvidia.com/gpu"));
-            }
-            let Some(price) = price.trim().parse::<f64>().ok().filter(|price| price.is_finite() && *price >= 0.0)
-            else {
+        for (resource, price) in split_by_resource(text, "cpu=0.04,memory=0.005, with a point for decimals")? {
+            let Some(price) = price.parse::<f64>().ok().filter(|price| price.is_finite() && *price >= 0.0) else {
                 return Err(format!("the price of {resource}, {price:?}, is not a number such as 0.04"));
             };
-            if prices.insert(resource, price).is_some() {
-                return Err(format!("{name} has two prices"));
-            }
+            prices.insert(resource, price);
         }
         Ok(Self(prices))
     }

@@ -13,7 +13,7 @@ use sparkquota_ledger::QuotaKey;
 use sparkquota_reconciler::{PoolObject, QuotaObject};
 use sparkquota_simulator::describe::Level;
 
-use crate::manifests::{File, decode};
+use crate::manifests::{File, Located, decode};
 
 /// A quota or a pool, and its spec as it was written.
 #[derive(Clone)]
@@ -52,7 +52,7 @@ pub fn read(paths: &[String], namespace: &str) -> Result<Vec<Stated>> {
     let mut levels = Vec::new();
     for path in paths {
         let file = File::read(path)?;
-        for (line, object) in file.objects()? {
+        for Located { line, object, .. } in file.objects()? {
             let (kind, name) = (object["kind"].as_str().unwrap_or_default(), &object["metadata"]["name"]);
             let level = match kind {
                 "SparkQuota" => check("", &object, &quota_schema).and_then(|()| quota(&object, namespace)),

@@ -8,9 +8,10 @@ use serde_json::json;
 use sparkquota_footprint::Labels;
 use sparkquota_footprint::launcher::app_of;
 use sparkquota_footprint::launcher::submit::name_as_label;
-use sparkquota_reconciler::release_all;
+use sparkquota_reconciler::{held_pods, release_all};
 
 use crate::cluster::Access;
+use crate::dry_run::{DryRun, Mode};
 use crate::names;
 use crate::output::{Format, note};
 
@@ -23,9 +24,8 @@ pub struct Arguments {
     /// Every held pod in the namespace, or with -A in the cluster
     #[arg(long, group = "which")]
     all: bool,
-    /// Only show what would be released
-    #[arg(long)]
-    dry_run: bool,
+    #[command(flatten)]
+    dry_run: DryRun,
 }
 
 pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Result<()> {
@@ -42,15 +42,19 @@ pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Resu
             [&*app.name.id, &app.title].contains(&names::bare(wanted)) || app.title == name_as_label(wanted);
         if names_the_app { is_of_app } else { name == names::bare(wanted) }
     };
-    let released = release_all(&cluster.client, cluster.namespace.as_deref(), arguments.dry_run, is_wanted).await;
-    let released = released
-        .context("not all could be released; it takes the verb `release` on sparkquotas, as cluster-admin has")?;
+    let held = held_pods(&cluster.client, cluster.namespace.as_deref(), is_wanted).await?;
+    let released = match arguments.dry_run.mode {
+        Mode::Client => held.iter().map(ToString::to_string).collect(),
+        Mode::None | Mode::Server => release_all(&cluster.client, &held, arguments.dry_run.is_on())
+            .await
+            .context("not all could be released; it takes the verb `release` on sparkquotas, as cluster-admin has")?,
+    };
     match &arguments.app {
         Some(app) if released.is_empty() => bail!("{app:?} has no held pod{}", cluster.scope()),
         None if released.is_empty() => note(&format!("No pod is held{}.", cluster.scope())),
         _ => {}
     }
-    let suffix = if arguments.dry_run { " (dry run)" } else { "" };
-    let data = json!({"released": released, "dryRun": arguments.dry_run});
+    let suffix = arguments.dry_run.suffix();
+    let data = json!({"released": released, "dryRun": arguments.dry_run.is_on()});
     format.print(&data, || Ok(released.iter().map(|pod| format!("pod {pod} released{suffix}\n")).collect()))
 }

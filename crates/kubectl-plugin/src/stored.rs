@@ -46,6 +46,9 @@ pub async fn read(cluster: &Cluster, wanted: Wanted, span: Span) -> Result<Histo
             reader.read_archive(Part::Totals).await?;
         }
     }
+    if reader.histories.is_empty() {
+        cluster.check_namespace().await?;
+    }
     let is_stale = |history: &History| history.is_busy() && history.as_of() < span.end.min(dates::now() - STALE_AFTER);
     if let Some(oldest) = reader.histories.values().filter(|it| is_stale(it)).map(History::as_of).min() {
         note(&format!("warning: history is counted only up to {}; is the operator running?", rfc3339(oldest)));

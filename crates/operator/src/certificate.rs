@@ -10,19 +10,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use axum::http::Method;
+
 use axum_server::tls_rustls::RustlsConfig;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::{Stream, StreamExt, stream};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
 use k8s_openapi::api::core::v1::Secret;
+use kube::api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams};
 use kube::{Api, Client};
 use kube_runtime::{WatchStreamExt, watcher};
 use rcgen::{CertificateParams, ExtendedKeyUsagePurpose, KeyPair};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use sparkquota_reconciler::{WEBHOOK_CONFIGURATION, api};
+use sparkquota_reconciler::WEBHOOK_CONFIGURATION;
 use time::OffsetDateTime;
 use x509_parser::extensions::GeneralName;
 use x509_parser::pem::parse_x509_pem;
@@ -37,7 +38,7 @@ const BACKDATED: time::Duration = time::Duration::days(1);
 
 pub struct Keeper {
     client: Client,
-    secret: String,
+    secrets: Api<Secret>,
     host: String,
     external: bool,
     check_every: Duration,
@@ -81,8 +82,8 @@ impl Keeper {
         // Nobody trusts this one. It lets the server start before the Secret has been read.
         let stand_in = rcgen::generate_simple_self_signed([])?;
         Ok(Self {
+            secrets: Api::namespaced(client.clone(), namespace),
             client,
-            secret: format!("/api/v1/namespaces/{namespace}/secrets/{SECRET}"),
             host: flags.webhook_host.clone().unwrap_or_else(|| format!("sparkquota.{namespace}.svc")),
             external: flags.external_certificate,
             check_every: Duration::from_secs(flags.lease_seconds) / 3,
@@ -127,7 +128,7 @@ impl Keeper {
 
     /// The Secret is read anew, since another replica may have just renewed it.
     async fn republish(&self) -> Result<()> {
-        let secret = api::get::<Secret>(&self.client, &self.secret).await?.unwrap_or_default();
+        let secret = self.secrets.get_opt(SECRET).await?.unwrap_or_default();
         match entry(&secret, "ca.crt") {
             [] => Ok(()),
             bundle => self.publish(bundle).await,
@@ -135,7 +136,7 @@ impl Keeper {
     }
 
     async fn check(&mut self) -> Result<()> {
-        let secret = api::get::<Secret>(&self.client, &self.secret).await?;
+        let secret = self.secrets.get_opt(SECRET).await?;
         let mut secret = secret
             .with_context(|| format!("the Secret {SECRET} does not exist; the chart or cert-manager creates it"))?;
         if !self.external {
@@ -175,10 +176,8 @@ impl Keeper {
         let bundle = [certificate.as_slice(), still_served.unwrap_or_default()].concat();
         let data = [("tls.crt", certificate), ("tls.key", key.serialize_pem().into_bytes()), ("ca.crt", bundle)];
         secret.data = Some(data.into_iter().map(|(name, bytes)| (name.to_owned(), ByteString(bytes))).collect());
-        match api::store::<api::Written>(&self.client, Method::PUT, &self.secret, &json!(secret)).await {
-            Err(failure) if failure.is(409) => {
-                *secret = api::get(&self.client, &self.secret).await?.unwrap_or_default()
-            }
+        match self.secrets.replace(SECRET, &PostParams::default(), secret).await {
+            Err(kube::Error::Api(status)) if status.code == 409 => *secret = self.secrets.get(SECRET).await?,
             written => drop(written?),
         }
         Ok(())
@@ -186,19 +185,23 @@ impl Keeper {
 
     /// Sets every webhook's `caBundle`, also after an upgrade or a hand has changed it.
     async fn publish(&self, bundle: &[u8]) -> Result<()> {
-        let bundle = Value::from(BASE64_STANDARD.encode(bundle));
-        for kind in ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"] {
-            let path = format!("/apis/admissionregistration.k8s.io/v1/{kind}/{WEBHOOK_CONFIGURATION}");
-            let Some(configuration) = api::get::<Value>(&self.client, &path).await? else { continue };
-            let webhooks = configuration["webhooks"].as_array().into_iter().flatten().enumerate();
-            let wrong = webhooks.filter(|(_, webhook)| webhook["clientConfig"]["caBundle"] != bundle);
-            let set = |(at, _)| json!({"op": "add", "path": format!("/webhooks/{at}/clientConfig/caBundle"), "value": bundle});
-            let patch: Vec<_> = wrong.map(set).collect();
-            if !patch.is_empty() {
-                api::patch(&self.client, &format!("{path}?fieldManager=sparkquota"), api::JSON_PATCH, &patch.into())
-                    .await?;
-            }
+        let bundle = BASE64_STANDARD.encode(bundle);
+        self.publish_in::<MutatingWebhookConfiguration>(&bundle).await?;
+        self.publish_in::<ValidatingWebhookConfiguration>(&bundle).await
+    }
+
+    async fn publish_in<K: kube::Resource<DynamicType = ()>>(&self, bundle: &str) -> Result<()> {
+        let configurations = Api::<DynamicObject>::all_with(self.client.clone(), &ApiResource::erase::<K>(&()));
+        let Some(stored) = configurations.get_opt(WEBHOOK_CONFIGURATION).await? else { return Ok(()) };
+        let webhooks = stored.data["webhooks"].as_array().map(Vec::as_slice).unwrap_or_default();
+        if webhooks.iter().all(|webhook| webhook["clientConfig"]["caBundle"] == bundle) {
+            return Ok(());
         }
+        // All are named, so that they keep their order.
+        let set = |webhook: &Value| json!({"name": webhook["name"], "clientConfig": {"caBundle": bundle}});
+        let patch = Patch::Strategic(json!({"webhooks": webhooks.iter().map(set).collect::<Vec<_>>()}));
+        let options = PatchParams { field_manager: Some("sparkquota".to_owned()), ..PatchParams::default() };
+        configurations.patch_metadata(WEBHOOK_CONFIGURATION, &options, &patch).await?;
         Ok(())
     }
 }

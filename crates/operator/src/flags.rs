@@ -45,6 +45,10 @@ pub struct Flags {
     #[arg(long, env = "SPARKQUOTA_HISTORY_SECONDS", default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..=60))]
     pub history_seconds: u32,
 
+    /// Above 200 pod changes a second, gather them for this long. It saves CPU, and can delay a release by as much
+    #[arg(long, env = "SPARKQUOTA_BATCH_MILLIS", default_value_t = 10, value_parser = clap::value_parser!(u64).range(..=100))]
+    pub batch_millis: u64,
+
     /// Never change a pod or a namespace
     #[arg(long, env = "SPARKQUOTA_REPORT_ONLY", value_parser = BoolishValueParser::new())]
     pub report_only: bool,

@@ -32,7 +32,10 @@ use flags::{Command, Flags};
 fn main() -> ExitCode {
     let (flags, pace) = (Flags::parse(), Pace::default());
     flags.start_logging();
-    let runtime = Builder::new_current_thread().enable_all().on_thread_park(pace.idler()).build();
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .on_thread_park(pace.idler(Duration::from_millis(flags.batch_millis)))
+        .build();
     match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(flags, pace))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -124,7 +127,10 @@ async fn connect(flags: &Flags) -> Result<(Config, Client)> {
             .await
             .map_err(|_| anyhow!("found no cluster: set KUBECONFIG, pass --kubeconfig, or run in a pod"))?,
     };
-    let client = Client::try_from(config.clone())?;
+    // A request that is never answered must not stop the renewal of the certificate. Its watches are ended sooner.
+    let mut own = config.clone();
+    own.read_timeout = Some(Duration::from_secs(300));
+    let client = Client::try_from(own)?;
     let unreachable = |failure: Failure| {
         anyhow!("cannot use the cluster at {} ({failure}): check the kubeconfig and the network", config.cluster_url)
     };

@@ -44,7 +44,7 @@ pub fn serve(
     let (alive, ready) = (shared.clone(), shared.clone());
     let metrics = async move || {
         let own = TextEncoder::new().encode_to_string(&shared.health.registry.gather()).unwrap_or_default();
-        let pieces = std::iter::once(own).chain(shared.board.text()).map(Ok::<_, Infallible>);
+        let pieces = std::iter::once(own).chain(shared.metrics.text()).map(Ok::<_, Infallible>);
         ([(header::CONTENT_TYPE, TEXT_FORMAT)], Body::from_stream(stream::iter(pieces)))
     };
     let readiness = async move || match certificate.as_ref().is_none_or(|serving| serving.load(Ordering::Relaxed)) {

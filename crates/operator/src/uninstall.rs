@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use axum::http::Method;
-use kube::Client;
-use serde_json::{Value, json};
-use sparkquota_reconciler::{api, mark_uninstalled, release_all, remove_labels};
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
+use kube::api::PostParams;
+use kube::{Api, Client};
+use sparkquota_reconciler::{held_pods, mark_uninstalled, release_all, remove_labels};
 
 /// API servers take a moment to stop gating, so one clean pass proves nothing.
 const CLEAN_PASSES: usize = 2;
@@ -17,7 +17,8 @@ pub async fn run(client: &Client) -> Result<()> {
     for _ in 0..MOST_PASSES {
         // Pods are released even if a namespace cannot be unlabelled.
         let namespaces = remove_labels(client).await;
-        let (pods, namespaces) = (release_all(client, None, false, |_| true).await?.len(), namespaces?);
+        let held = held_pods(client, None, |_| true).await?;
+        let (pods, namespaces) = (release_all(client, &held, false).await?.len(), namespaces?);
         tracing::info!(namespaces, pods, "unlabelled and released");
         clean = if namespaces + pods == 0 { clean + 1 } else { 0 };
         if clean == CLEAN_PASSES {
@@ -44,9 +45,14 @@ pub async fn has_begun(client: &Client) {
 }
 
 async fn may(client: &Client, verb: &str, subresource: &str) -> Option<bool> {
-    let asked = json!({"group": "sparkquota.io", "resource": "sparkquotas", "subresource": subresource, "verb": verb});
-    let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
-    let review: Value =
-        api::store(client, Method::POST, path, &json!({"spec": {"resourceAttributes": asked}})).await.ok()?;
-    review["status"]["allowed"].as_bool()
+    let asked = ResourceAttributes {
+        group: Some("sparkquota.io".to_owned()),
+        resource: Some("sparkquotas".to_owned()),
+        subresource: Some(subresource.to_owned()),
+        verb: Some(verb.to_owned()),
+        ..ResourceAttributes::default()
+    };
+    let mut review = SelfSubjectAccessReview::default();
+    review.spec.resource_attributes = Some(asked);
+    Some(Api::all(client.clone()).create(&PostParams::default(), &review).await.ok()?.status?.allowed)
 }

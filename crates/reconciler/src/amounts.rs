@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use sparkquota_crd::{Amounts, Figures};
 use sparkquota_footprint::pod::MAX_RESOURCES;
+use sparkquota_footprint::spark::MIB;
 use sparkquota_footprint::{Amount, BadValue, Limits, Resource, Resources, quantity};
 
-const MIB: Amount = 1 << 20;
 /// No Spark pod is this small, and few clusters have this many megabytes.
 const FEWEST_BARE_BYTES: u64 = 128 << 20;
 
@@ -17,7 +17,7 @@ pub(crate) fn read(field: &str, amounts: &Amounts, scale: Amount, problems: &mut
     let mut limits = Limits::NONE;
     for (key, value) in amounts {
         let text = if let Value::String(text) = &value.0 { text.clone() } else { value.0.to_string() };
-        let limit = resource(key).map_err(|problem| BadValue::new(field, key, problem)).and_then(|resource| {
+        let limit = resource(key, amounts).map_err(|problem| BadValue::new(field, key, problem)).and_then(|resource| {
             let bad = |problem| BadValue::new(format!("{field}.{key}"), &text, problem);
             let amount = amount(&resource, &text, scale).map_err(bad)?;
             problems.extend(doubt(&resource, &text, scale).map(bad));
@@ -35,11 +35,13 @@ pub(crate) fn read(field: &str, amounts: &Amounts, scale: Amount, problems: &mut
     limits
 }
 
-fn resource(key: &str) -> Result<Resource, String> {
+fn resource(key: &str, beside: &Amounts) -> Result<Resource, String> {
     let name = key.strip_prefix("requests.").unwrap_or(key);
     let resource = Resource::named(name);
     if let Some(name) = key.strip_prefix("limits.") {
-        return Err(format!("is a limit, and only requests are counted; write {name}"));
+        let has_request = beside.contains_key(name) || beside.contains_key(&format!("requests.{name}"));
+        let advice = if has_request { "remove it".to_owned() } else { format!("write {name}") };
+        return Err(format!("is a limit, and only requests are counted; {advice}"));
     }
     let is_device = name.contains('/') && !name.starts_with("count/") && !name.contains("storage.k8s.io/");
     if resource.is_well_named() && (Resource::BASIC.contains(&resource) || resource.is_bytes() || is_device) {
@@ -50,6 +52,7 @@ fn resource(key: &str) -> Result<Resource, String> {
         "memory" | "mem" | "ram" => "write memory",
         "pod" | "pods" | "count/pods" | "executors" => "write pods",
         "gpu" | "gpus" => "write it with its vendor, as in nvidia.com/gpu",
+        count if count.starts_with("count/sparkapplications") => "write the number as spec.maxRunningApps",
         _ => "use cpu, memory, pods, ephemeral-storage, hugepages-* or a device such as nvidia.com/gpu",
     };
     Err(format!("is not a resource of pods; {meant}"))

@@ -48,7 +48,7 @@ impl Failure {
         let status = causes.clone().find_map(|cause| cause.downcast_ref::<Box<kube::core::Status>>());
         match status {
             Some(status) => Self { code: Some(status.code), ..Self::unanswered(&status.message) },
-            None => Self::unanswered(causes.last().unwrap_or(error).to_string()),
+            None => Self::unanswered(with_advice(causes.last().unwrap_or(error).to_string())),
         }
     }
 
@@ -60,6 +60,16 @@ impl Failure {
     pub fn is_refusal(&self) -> bool {
         self.code.is_some_and(|code| (400..500).contains(&code) && code != 408)
     }
+}
+
+/// Go accepts such a certificate, so kubectl and Helm work where we do not. The TLS library gives only its own word for it.
+fn with_advice(message: String) -> String {
+    if !message.contains("CaUsedAsEndEntity") {
+        return message;
+    }
+    "the API server's own certificate is marked as a certificate authority, which this client does not accept; \
+     give the API server one with CA:FALSE, signed by that authority"
+        .to_owned()
 }
 
 impl From<kube::Error> for Failure {

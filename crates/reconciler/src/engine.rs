@@ -10,14 +10,15 @@ use sparkquota_ledger::{Ledger, Millis};
 use tokio::time::{Instant, sleep_until};
 
 use crate::enforcement::Enforcer;
-use crate::history::{Historian, HistorySettings};
+use crate::history::{HistorySettings, HistoryWriter};
+use crate::leader_client::LeaderClient;
 use crate::lease::Election;
 use crate::outages::Outages;
-use crate::series::Board;
-use crate::status::{Outcome, Publisher};
-use crate::templates::Templater;
+use crate::series::SeriesRegistry;
+use crate::status::{Outcome, StatusWriter};
+use crate::templates::TemplateWriter;
 use crate::write::lookups::Lookups;
-use crate::write::{Aftermath, Pen, Writer};
+use crate::write::{JobResult, Writer};
 use crate::{Health, Observer, Pace, Source};
 
 /// The longest that the ledger's timers go unchecked.
@@ -43,7 +44,7 @@ pub struct Settings {
 /// What the HTTP servers read from the engine.
 pub struct Shared {
     pub health: Arc<Health>,
-    pub board: Arc<Board>,
+    pub metrics: Arc<SeriesRegistry>,
     ledger: Arc<Mutex<Ledger>>,
     loaded: AtomicBool,
     started: Instant,
@@ -73,14 +74,14 @@ pub struct Engine {
     config: kube::Config,
     client: Client,
     observer: Observer,
-    publisher: Publisher,
+    statuses: StatusWriter,
     enforcer: Enforcer,
-    historian: Historian,
-    templater: Templater,
+    history: HistoryWriter,
+    templates: TemplateWriter,
     writer: Writer,
     lookups: Lookups,
     /// While we lead.
-    pen: Option<Pen>,
+    leader: Option<LeaderClient>,
     /// The list of pods that shows all that earlier leaders wrote.
     barrier: Option<u64>,
     outages: Outages,
@@ -101,10 +102,10 @@ impl Engine {
             observer.follow(Source::Namespaces);
         }
         observer.follow(Source::Templates);
-        let publisher = Publisher::default();
+        let statuses = StatusWriter::default();
         let shared = Arc::new(Shared {
             health: Arc::new(health),
-            board: publisher.board.clone(),
+            metrics: statuses.metrics.clone(),
             ledger: observer.view.ledger.clone(),
             loaded: AtomicBool::new(false),
             started: Instant::now(),
@@ -113,17 +114,17 @@ impl Engine {
         let enforcer = Enforcer::new(settings.report_only);
         Ok(Self {
             shared,
-            historian: Historian::new(&settings.history),
+            history: HistoryWriter::new(&settings.history),
             settings,
             config,
             lookups: Lookups::new(client.clone()),
             client,
             observer,
-            publisher,
+            statuses,
             enforcer,
-            templater: Templater::default(),
+            templates: TemplateWriter::default(),
             writer: Writer::default(),
-            pen: None,
+            leader: None,
             barrier: None,
             outages: Outages::default(),
             ending_since: None,
@@ -139,11 +140,11 @@ impl Engine {
             outcome = self.work(&mut election) => outcome,
             () = shutdown => Ok(()),
         };
-        if outcome.is_ok() && self.pen.is_some() {
+        if outcome.is_ok() && self.leader.is_some() {
             self.observer.absorb();
             let now = self.observer.view.now;
-            self.historian.end_term(now);
-            self.publisher.end_term(now);
+            self.history.end_term(now);
+            self.statuses.end_term(now);
             self.ending_since = Some(now);
             if tokio::time::timeout(LONGEST_ENDING, self.work(&mut election)).await.is_err() {
                 tracing::warn!("stopping before all history is stored; a standby stores the rest");
@@ -164,10 +165,10 @@ impl Engine {
                 () = self.observer.listen() => {}
                 done = self.writer.finished() => self.finish_job(done),
                 done = self.lookups.finished() => self.finish_job(done),
-                Some(Ok(outcome)) = self.publisher.writes.join_next() => self.finish_status(outcome),
-                Some(Ok(finding)) = self.enforcer.tasks.join_next() => self.enforcer.finish(finding, &mut self.observer.view),
-                Some(done) = self.historian.finished() => self.historian.finish(done, &mut self.observer.view),
-                Some(done) = self.templater.finished() => self.templater.finish(done),
+                Some(Ok(outcome)) = self.statuses.writes.join_next() => self.finish_status(outcome),
+                Some(Ok(result)) = self.enforcer.tasks.join_next() => self.enforcer.finish(result, &mut self.observer.view),
+                Some(done) = self.history.finished() => self.history.finish(done, &mut self.observer.view),
+                Some(done) = self.templates.finished() => self.templates.finish(done),
                 Ok(()) = leadership.0.changed() => {}
                 () = &mut wake => {}
                 failure = election.refusal() => {
@@ -179,11 +180,11 @@ impl Engine {
                 }
             }
             self.observer.absorb();
-            self.settings.pace.count(self.observer.view.churn, self.observer.view.now);
+            self.settings.pace.count(self.observer.view.pod_changes, self.observer.view.now);
             self.outages.report(&mut self.observer, &self.shared.health, self.shared.is_loaded())?;
             let due = self.step(election);
             if let Some(since) = self.ending_since
-                && (self.pen.is_none() || (self.historian.is_idle(since + 1) && self.publisher.is_idle(since)))
+                && (self.leader.is_none() || (self.history.is_idle(since + 1) && self.statuses.is_idle(since)))
             {
                 return Ok(());
             }
@@ -195,7 +196,7 @@ impl Engine {
         }
     }
 
-    fn finish_job(&mut self, done: Aftermath) {
+    fn finish_job(&mut self, done: JobResult) {
         let view = &self.observer.view;
         if let Some(change) = done.change {
             view.ledger().apply(change, view.now);
@@ -203,15 +204,17 @@ impl Engine {
         if let Some((pod, outcome)) = done.write {
             view.ledger().finish_write(pod, outcome);
         }
-        if let Some(pen) = &self.pen {
-            done.events.into_iter().for_each(|event| self.writer.announce(event, pen));
+        if let Some(leader) = &self.leader {
+            for event in done.events {
+                self.writer.announce(event, leader);
+            }
         }
     }
 
     fn finish_status(&mut self, outcome: Outcome) {
-        let Some(pen) = &self.pen else { return };
-        for event in self.publisher.finish(outcome, self.observer.now(), pen) {
-            self.writer.announce(event, pen);
+        let Some(leader) = &self.leader else { return };
+        for event in self.statuses.finish(outcome, self.observer.now(), leader) {
+            self.writer.announce(event, leader);
         }
     }
 
@@ -224,42 +227,42 @@ impl Engine {
         let blind = blind_since.is_some();
         let fit = !blind && (self.shared.is_loaded() || self.observer.view.is_whole());
         election.report_fitness(fit);
-        if self.pen.take_if(|pen| blind || !pen.is_valid()).is_some() {
+        if self.leader.take_if(|leader| blind || !leader.is_valid()).is_some() {
             self.stand_down();
         }
         let view = &mut self.observer.view;
-        self.publisher.observe(view, self.pen.is_some());
-        self.historian.follow(view, blind_since);
+        self.statuses.observe(view, self.leader.is_some());
+        self.history.follow(view, blind_since);
         if blind || !view.is_whole() {
             return None;
         }
         if !self.shared.loaded.swap(true, Ordering::Relaxed) {
             tracing::info!(quotas = view.quotas.len(), pools = view.pools.len(), "loaded the cluster");
         }
-        if let Some(term) = leadership.term().filter(|_| self.pen.is_none()) {
+        if let Some(term) = leadership.term().filter(|_| self.leader.is_none()) {
             tracing::info!(term = term.number, "leading");
             self.shared.health.leader.set(1);
-            self.pen = Some(Pen {
+            self.leader = Some(LeaderClient {
                 client: self.client.clone(),
                 health: self.shared.health.clone(),
-                board: self.shared.board.clone(),
+                metrics: self.shared.metrics.clone(),
                 identity: self.settings.identity.as_str().into(),
                 leadership: leadership.clone(),
                 term: (term.lease, term.number),
             });
         }
-        self.publisher.inherit(view);
+        self.statuses.restore_meters(view);
         if !self.settings.report_only {
             let lookups = view.ledger().take_lookups();
             self.lookups.submit(lookups);
         }
-        let remarked = std::mem::take(&mut view.remarked);
-        let Some(pen) = &self.pen else {
+        let dirty_namespaces = std::mem::take(&mut view.dirty_namespaces);
+        let Some(leader) = &self.leader else {
             // A new leader checks every namespace.
             view.templates.take_changed();
             return None;
         };
-        let templates_due = self.templater.run(view, pen);
+        let templates_due = self.templates.run(view, leader);
 
         let enforces = !self.settings.report_only && !view.enforcing.is_empty();
         if enforces && self.barrier.is_none() {
@@ -267,31 +270,32 @@ impl Engine {
             self.observer.follow(Source::ResourceQuotas);
         }
         let view = &self.observer.view;
-        let mut due = self.historian.run(view, pen).into_iter().chain(templates_due).min();
-        let is_informed =
-            self.barrier.is_none_or(|ticket| view.ticket >= ticket) && !self.historian.holds_releases(view);
+        let mut due = self.history.run(view, leader).into_iter().chain(templates_due).min();
+        let is_informed = self.barrier.is_none_or(|ticket| view.ticket >= ticket) && !self.history.holds_releases(view);
         if !self.settings.report_only && is_informed {
             let effects = view.ledger().act();
-            effects.into_iter().for_each(|effect| self.writer.submit(effect, view, pen));
+            for effect in effects {
+                self.writer.submit(effect, view, leader);
+            }
             due = view.ledger().next_deadline().into_iter().chain(due).min();
         }
-        self.writer.dispatch(pen);
-        self.enforcer.run(view, remarked, pen);
+        self.writer.dispatch(leader);
+        self.enforcer.run(view, dirty_namespaces, leader);
         if !self.enforcer.is_informed(view) {
             return due;
         }
-        self.publisher.publish(view, &self.enforcer, &self.historian, pen);
-        self.publisher.next_due().into_iter().chain(due).min()
+        self.statuses.publish(view, &self.enforcer, &self.history, leader);
+        self.statuses.next_due().into_iter().chain(due).min()
     }
 
     fn stand_down(&mut self) {
         tracing::warn!("no longer leading");
         self.shared.health.leader.set(0);
         (self.writer, self.barrier) = (Writer::default(), None);
-        self.templater = Templater::default();
+        self.templates = TemplateWriter::default();
         self.enforcer.stand_down();
-        self.historian.stand_down(&self.shared.health);
-        self.publisher.stand_down(self.observer.view.now);
+        self.history.stand_down(&self.shared.health);
+        self.statuses.stand_down(self.observer.view.now);
         self.observer.view.ledger().stand_down();
     }
 }

@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use kube::Client;
 use sparkquota_footprint::launcher::{AppName, KINDS};
 use sparkquota_ledger::{Answer, Change, Lookup, Millis, PodSet, Question};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
 use crate::View;
@@ -31,6 +31,8 @@ pub struct Observer {
     tickets: watch::Sender<u64>,
     pub(crate) started: BTreeSet<Source>,
     tasks: JoinSet<()>,
+    /// Dropping it stops the watch of other pods.
+    other_pods: Option<oneshot::Sender<()>>,
     clock: Clock,
 }
 
@@ -47,14 +49,14 @@ impl Observer {
             tickets,
             started: BTreeSet::new(),
             tasks: JoinSet::new(),
+            other_pods: None,
             clock: Clock::default(),
         };
         observer.view.grace = Millis::from(GRACE_SECONDS) * 1000;
         let declared = KINDS.iter().map(|kind| Source::Declared(kind.launcher));
-        [Source::Pods(PodSet::Spark), Source::Quotas, Source::Pools]
-            .into_iter()
-            .chain(declared)
-            .for_each(|source| observer.follow(source));
+        for source in [Source::Pods(PodSet::Spark), Source::Quotas, Source::Pools].into_iter().chain(declared) {
+            observer.follow(source);
+        }
         observer
     }
 
@@ -77,8 +79,28 @@ impl Observer {
     /// Applies the news, if any, and settles the ledger at the present time.
     pub fn absorb(&mut self) {
         self.view.now = self.clock.now();
+        if self.batch.iter().any(|input| matches!(input, Input::OtherPodsStopped)) {
+            self.started.remove(&Source::Pods(PodSet::Other));
+            self.tasks.try_join_next();
+        }
         self.view.apply(self.batch.drain(..));
-        std::mem::take(&mut self.view.wanted).into_iter().for_each(|source| self.follow(source));
+        for source in std::mem::take(&mut self.view.wanted) {
+            self.follow(source);
+        }
+        self.follow_other_pods_if_counted();
+    }
+
+    /// They can be most of a cluster, so they are kept no longer than a quota counts them.
+    fn follow_other_pods_if_counted(&mut self) {
+        let source = Source::Pods(PodSet::Other);
+        if self.view.counting_other_pods.is_empty() {
+            self.other_pods = None;
+        } else if self.started.insert(source) {
+            let (keep, stop) = oneshot::channel();
+            self.other_pods = Some(keep);
+            self.view.loading.insert(source);
+            self.tasks.spawn(self.watcher.clone().follow_other_pods(stop));
+        }
     }
 
     /// For a reader who only looks once. What the operator has stamped on a driver is taken on trust, and of the rest the

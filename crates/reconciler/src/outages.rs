@@ -29,6 +29,9 @@ impl Outages {
             health.unreadable.inc();
             tracing::warn!(problem);
         }
+        for (stopped, _) in self.0.extract_if(.., |source, _| !observer.started.contains(source)) {
+            let _ = health.watch_stale.remove_label_values(&[stopped.to_string()]);
+        }
         for &source in &observer.started {
             // A Spark operator need not be installed, nor the CRD of templates.
             let matters =
@@ -36,7 +39,9 @@ impl Outages {
             let outage = observer.view.failing.get(&source).filter(|(failure, _)| matters(failure));
             let is_news = self.0.insert(source, outage.is_some()) != Some(outage.is_some());
             if let Some((failure, _)) = outage {
-                advice(source, failure).filter(|_| !loaded).map_or(Ok(()), Err)?;
+                if !loaded && let Some(advice) = advice(source, failure) {
+                    return Err(advice);
+                }
                 if is_news {
                     tracing::warn!(watch = %source, %failure, "a watch failed; trying again");
                 }

@@ -1,7 +1,7 @@
 //! Under heavy churn, takes pods' changes in a few at a time.
 //!
 //! Waking for one change costs several times what handling it does. A timer would not help, since each packet wakes
-//! the runtime whether or not a task waits for it; so the thread itself rests.
+//! the runtime whether or not a task waits for it; so the thread itself rests. docs/performance.md has what that saves.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,8 +9,6 @@ use std::time::Duration;
 
 use sparkquota_ledger::Millis;
 
-/// The most that it adds to each step of a release.
-const REST: Duration = Duration::from_millis(10);
 const WINDOW: Millis = 100;
 /// At this rate a rest gathers more than one change.
 const CHANGES_PER_SECOND: Millis = 200;
@@ -23,12 +21,13 @@ pub struct Pace {
 }
 
 impl Pace {
-    /// For the engine's runtime to call whenever it has nothing left to do.
-    pub fn idler(&self) -> impl Fn() + use<> {
+    /// For the engine's runtime to call whenever it has nothing left to do. `rest` is the most that it adds to each step
+    /// of a release.
+    pub fn idler(&self, rest: Duration) -> impl Fn() + use<> {
         let is_heavy = self.is_heavy.clone();
         move || {
             if is_heavy.load(Ordering::Relaxed) {
-                std::thread::sleep(REST);
+                std::thread::sleep(rest);
             }
         }
     }

@@ -50,6 +50,13 @@ pub fn member(name: &str, pool: &str) -> Level {
 }
 
 impl Level {
+    pub fn as_sharing(&self) -> &Sharing {
+        match self {
+            Self::Quota(_, rules) => &rules.sharing,
+            Self::Pool(_, rules) => &rules.sharing,
+        }
+    }
+
     pub fn sharing(mut self, edit: impl FnOnce(&mut Sharing)) -> Self {
         match &mut self {
             Self::Quota(_, rules) => edit(&mut rules.sharing),

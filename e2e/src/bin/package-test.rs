@@ -1,12 +1,13 @@
-//! Installs both binaries outside the checkout, from its git HEAD and from packages, and has each pair do its main job.
+//! Installs both binaries outside the checkout, from its git HEAD, release files and packages, and has each pair do its main job.
 //! Then upgrades the last release to it.
 
 use std::path::Path;
 use std::process::Command;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use sparkquota_e2e::objects::{application, driver, path_of, pool, settings, with};
-use sparkquota_e2e::tools::{must, workspace};
+use sparkquota_e2e::release::{Platform, Release};
+use sparkquota_e2e::tools::{self, must, workspace};
 use sparkquota_e2e::{Cluster, Job, Player, eventually, pause};
 
 const BINARIES: [&str; 2] = ["sparkquota", "kubectl-sparkquota"];
@@ -90,6 +91,41 @@ async fn upgrades_with_jobs_running_and_waiting(old: &Path, new: &Path, flags: &
     assert_eq!((player.peak("etl"), player.runs("etl", "stream")), (4, true));
 }
 
+/// The plugin comes from its archive, and runs with no Rust in sight. The chart comes from its package.
+async fn installs_from_release_files(programs: &Path, outside: &Path) {
+    let (dist, platform) = (outside.join("dist"), Platform::named(&tools::platform()).unwrap());
+    let release = Release::in_folder(&dist);
+    release.add_plugin(platform, programs);
+    release.add_chart("localhost/released");
+    release.add_index("https://example.invalid");
+    let checked = must(Command::new("sha256sum").current_dir(&dist).args(["--check", "SHA256SUMS"]));
+    let krew: Value = serde_saphyr::from_str(&std::fs::read_to_string(dist.join("sparkquota.yaml")).unwrap()).unwrap();
+    let [uri, sum] = ["uri", "sha256"].map(|field| krew["spec"]["platforms"][0][field].as_str().unwrap());
+    let name = uri.rsplit('/').next().unwrap();
+    assert!(checked.lines().count() == 3 && must(Command::new("sha256sum").arg(dist.join(name))).starts_with(sum));
+
+    let path = outside.join("path");
+    std::fs::create_dir(&path).unwrap();
+    must(Command::new("tar").arg("-xzf").arg(dist.join(name)).arg("-C").arg(&path));
+    let cluster = Cluster::bare(&[]).await;
+    cluster.helm("install", &release.chart().display().to_string(), "").ok();
+    cluster.await_chart().await;
+    let image = format!("localhost/released:{}", env!("CARGO_PKG_VERSION"));
+    assert!(cluster.kubectl("get deployment -n sparkquota -o wide").ok().contains(&image));
+    let access = cluster.operator_access(&cluster.server).await;
+    let _operator =
+        cluster.spawn_operator(&programs.join("sparkquota"), &access, &cluster.webhook_flags()).ready().await;
+    cluster.quota("etl", json!({"mode": "Enforce", "hard": {"cpu": 1}})).await;
+    cluster.create(&driver("etl", "large", 2)).await;
+    let kubectl = |words: &str| {
+        let mut kubectl = tools::command("kubectl");
+        kubectl.env_clear().env("PATH", &path);
+        cluster.run(kubectl, words, "").ok()
+    };
+    assert!(kubectl("sparkquota explain large -n etl").contains("can never start"));
+    assert!(kubectl("__complete sparkquota explain -n etl l").starts_with("large\n"));
+}
+
 #[tokio::main]
 async fn main() {
     let scratch = tempfile::tempdir().unwrap();
@@ -98,6 +134,9 @@ async fn main() {
     must(cargo(outside).args(["install", "--debug", "--locked", "--root=from-git", "--git", &url]).args(BINARIES));
     does_its_main_job(&outside.join("from-git")).await;
     println!("installed from git ... ok");
+
+    installs_from_release_files(&outside.join("from-git/bin"), outside).await;
+    println!("installed from release files ... ok");
 
     let old = outside.join("last-release");
     must(cargo(outside).args([
@@ -145,5 +184,5 @@ async fn main() {
         );
     }
     does_its_main_job(&outside.join("from-packages")).await;
-    println!("installed from packages ... ok\n3 passed, 0 failed");
+    println!("installed from packages ... ok\n4 passed, 0 failed");
 }

@@ -8,7 +8,7 @@ use sparkquota_e2e::objects::{self, application, driver, of_kubeflow, path_of, w
 use sparkquota_e2e::process::free_port;
 use sparkquota_e2e::{Api, Cluster, eventually, tools};
 
-const MISTAKES: [(&str, &str); 17] = [
+const MISTAKES: [(&str, &str); 19] = [
     ("memory: 32", r#"spec.hard.memory: "32" is in bytes; add a unit, as in 32Gi."#),
     ("cpu: 8Gi", r#"spec.hard.cpu: "8Gi" has a unit of memory; write cores, as in 8 or 500m."#),
     ("cpu: 500M", r#"spec.hard.cpu: "500M" has a unit of memory; write cores, as in 8 or 500m."#),
@@ -22,6 +22,14 @@ const MISTAKES: [(&str, &str); 17] = [
     ("CPU: 4", r#"spec.hard: "CPU" is not a resource of pods; write cpu."#),
     ("gpu: 1", r#"spec.hard: "gpu" is not a resource of pods; write it with its vendor, as in nvidia.com/gpu."#),
     ("count/pods: 9", r#"spec.hard: "count/pods" is not a resource of pods; write pods."#),
+    (
+        "limits.cpu: 8, requests.cpu: 4",
+        r#"spec.hard: "limits.cpu" is a limit, and only requests are counted; remove it."#,
+    ),
+    (
+        "count/sparkapplications.sparkoperator.k8s.io: 4",
+        r#"spec.hard: "count/sparkapplications.sparkoperator.k8s.io" is not a resource of pods; write the number as spec.maxRunningApps."#,
+    ),
     ("limits.cpu: 4", r#"spec.hard: "limits.cpu" is a limit, and only requests are counted; write cpu."#),
     ("cpu: -1", r#"spec.hard.cpu: "-1" is negative."#),
     ("pods: 1.5", r#"spec.hard.pods: "1.5" is not a whole number."#),
@@ -141,7 +149,7 @@ async fn an_application_that_cannot_be_sized_is_named_and_everything_else_is_cou
     let huge = json!({"driver": {"memory": "8000p"}, "executor": {"memory": "8000p", "cores": i32::MAX, "instances": i32::MAX}});
     cluster.patch(&path_of(&broken[0]), json!({"spec": huge})).await;
     cluster
-        .expect(&quota, json!({"Unsizable": null, "Exceeded": "True OverLimit", "summary": {"use": ">9999%"}}))
+        .expect(&quota, json!({"Unsizable": null, "Exceeded": "True OverLimit", "summary": {"use": ">9999% cpu"}}))
         .await;
     assert!(
         operator

@@ -197,7 +197,8 @@ async fn with_the_webhook_down_no_pod_is_refused_and_the_bypass_shows() {
     cluster.create(&driver("etl", "older", 1)).await;
     let quota = cluster.quota("etl", json!({"mode": "Enforce", "hard": {"cpu": 4}})).await;
     cluster.expect(&quota, json!({"used": {"cpu": "1"}, "Enforcing": "True Gated"})).await;
-    pause(3.0).await;
+    // Only a pod that comes over two seconds after the label counts as having passed the gate.
+    pause(5.0).await;
     operator.stop().await;
 
     let pod = cluster.tenant("etl", "ann").await.create(&driver("etl", "lucky", 8)).await;

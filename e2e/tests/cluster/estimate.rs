@@ -116,7 +116,7 @@ fn anything_else_gets_its_line_and_cause() {
         .refused("standard input:12: while scanning a plain scalar, found a tab");
     estimate("-f -", JOB.replace("name: features", "name: {{ .Release.Name }}-job")).refused("pipe `helm template`");
     estimate("-f -", format!("{JOB}---\njust some text\n")).refused("standard input:19: not a Kubernetes object");
-    estimate("-f -", JOB.replace("sparkoperator.k8s.io", "spark.stackable.tech")).refused("cannot be sized");
+    estimate("-f -", JOB.replace("sparkoperator.k8s.io", "spark.example.com")).refused("cannot be sized");
     estimate("-f -", [0xff, 0xfe, b'a', 0]).refused("standard input:1: not UTF-8");
     estimate("-f -", "").refused("no SparkApplication");
     estimate("-f missing.yaml", "").refused("missing.yaml: No such file");
@@ -166,4 +166,73 @@ fn a_client_has_no_driver_pod_and_its_executors_get_the_jvms_overhead() {
     }
     estimate("-- --master local[4] a.py", "").refused("would create no pods");
     estimate("-- —executor-memory 8g a.py", "").refused("plain hyphens");
+}
+
+/// Its cpu and memory, and then all that it says besides.
+fn total(words: &str, input: &str) -> (String, String) {
+    let ran = estimate(&format!("-o json {words}"), input);
+    assert_eq!(ran.code, 0, "{ran:?}");
+    let job = serde_json::from_str::<Value>(&ran.out).unwrap()["items"][0].take();
+    (
+        format!("{} {}", job["total"]["cpu"], job["total"]["memory"]).replace('"', ""),
+        format!("{} {}", job["remarks"], ran.err),
+    )
+}
+
+#[test]
+fn manifests_as_they_are_found_in_repositories_are_sized_or_explained() {
+    const WHOLE: &str = "7300m 27707Mi";
+    let indented = JOB.replace('\n', "\n    ");
+    let object = serde_saphyr::from_str::<Value>(JOB).unwrap();
+    let hidden = |file: &str| JOB.replace("local:///features.py", &format!("\"{file}\"\n  type: Python"));
+    for (form, text) in [
+        ("a repeated key", JOB.replace("    memory: 4g\n", "    memory: 1g\n    memory: 4g\n")),
+        ("Jinja in the main file", hidden("{{ params.script }}")),
+        ("a variable in the main file", hidden("local:///${JOB}")),
+        ("a workflow", format!("kind: Workflow\nspec:\n  manifest: |\n    {indented}")),
+        ("JSON in a ConfigMap", json!({"kind": "ConfigMap", "data": {"job": object.to_string()}}).to_string()),
+        ("a trigger", json!({"kind": "Sensor", "spec": {"triggers": [{"resource": object}]}}).to_string()),
+        ("a no-break space in a comment", format!("# note\u{a0}: a\n{JOB}")),
+    ] {
+        assert_eq!(total("-f -", &text).0, WHOLE, "{form}");
+    }
+    let small = |setting: &str| {
+        JOB.replace("memory: 4g", "memory: 300m").replace("  sparkConf:", &format!("  sparkConf:\n    {setting}"))
+    };
+    total("-f -", &small("spark.testing.reservedMemory: 0"));
+    total("-f -", &small("spark.testing: true"));
+    assert!(estimate("-f -", small("spark.testing.reservedMemory: 419430400")).out.contains("below the 600m"));
+
+    let (size, remarks) = total("-f -", &format!("{JOB}  sparkVersion: 2.4.0\n  driver: {{cores: 0.5}}\n"));
+    assert!(size.starts_with("6800m") && remarks.contains("Spark 2.4 may size pods otherwise"), "{size} {remarks}");
+    let patch = "apiVersion: sparkoperator.k8s.io/v1beta2\nkind: SparkApplication\nspec: {executor: {instances: 12}}";
+    assert!(total("-f -", patch).1.contains("lacks spec.type, spec.mainApplicationFile, spec.driver, so defaults"));
+
+    estimate("-f -", JOB.replace("instances: 3", "instances: {{ params.workers }}")).refused("(Helm, Jinja, Argo)");
+    estimate("-f -", format!("{{% if a %}}\n{JOB}{{% endif %}}")).refused("(Helm, Jinja, Argo)");
+    estimate("-f -", format!("kind: Workflow\nmanifest: |\n    {indented}  a: ["))
+        .refused("an application is not sized");
+    for spaced in ["memory:\u{a0}4g", "memory\u{a0}: 4g", "\u{a0}memory: 4g"] {
+        estimate("-f -", JOB.replace("memory: 4g", spaced)).refused("standard input:14: has a no-break space");
+    }
+    estimate("-f -", format!("kind: List\nitems: [{}]", "{a: 1},".repeat(500_000)))
+        .refused("keys and values; split it");
+}
+
+#[test]
+fn no_option_of_a_command_line_is_dropped_in_silence() {
+    const SIZES: &str = "--executor-memory 4g --num-executors 3";
+    for (words, expected) in [
+        (format!("sbin/start-thriftserver.sh --hiveconf a=b {SIZES}"), "3 13515Mi"),
+        (format!("spark-sql -e select -S {SIZES} -f a.sql"), "3 13515Mi"),
+        (format!("sudo -u etl /opt/spark/bin/spark-submit \\ {SIZES} \\ job.jar"), "4 14923Mi"),
+        (format!("env A=b spark3-submit {SIZES} job.jar spark-sql"), "4 14923Mi"),
+    ] {
+        assert_eq!(total(&format!("-- {words}"), "").0, expected, "{words}");
+    }
+    estimate(&format!("-- ./run-job.sh {SIZES}"), "").refused("would hide --executor-memory");
+    estimate(&format!("-- --name My App {SIZES} job.jar"), "").refused("\"App\" is neither a command");
+    estimate("-- spark-sql --executor-memroy 4g", "").refused("is not an option");
+    assert!(total(&format!("-- job.jar {SIZES}"), "").1.contains("--executor-memory follows the main file"));
+    assert!(total("-- $JOB", "").1.contains("taken for a jar"));
 }

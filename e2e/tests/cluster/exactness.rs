@@ -96,7 +96,7 @@ async fn random_pods_give_the_same_used_as_resource_quota() {
         ));
     }
     // The controller counts once, so by then every stuck pod must be past its time.
-    sparkquota_e2e::pause(3.5).await;
+    sparkquota_e2e::pause(6.0).await;
     let _controller = cluster.controller("resourcequota");
 
     let amount = |name: &str, text: &Value| {

@@ -1,6 +1,7 @@
 //! Faults under churn. After each, every status equals a recount, no ceiling was passed, and no pod is held for nothing.
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use sparkquota_e2e::cluster::{HOME, POLICY_FLAGS};
@@ -114,9 +115,10 @@ async fn it_outlasts_throttling_lost_replies_and_silent_watches() {
 async fn watches_that_keep_failing_cause_no_storm_of_lists() {
     let Some((mut trial, _operator)) = Trial::start().await else { return };
     trial.strike(Fault::RefusedWatches, 1).await;
-    pause(4.0).await;
-    // Pauses that double from 75 ms allow 7 tries in that time, and pauses that do not allow 40.
-    assert!(trial.proxy.hits() < 12, "{} lists", trial.proxy.hits());
+    // A slow machine only makes this take longer. Pauses that double from 75 ms add up to 4.7 s, and others to 0.6 s.
+    let first = Instant::now();
+    eventually("it tries again", true, async || trial.proxy.hits() >= 8).await;
+    assert!(first.elapsed() > Duration::from_secs(2), "8 lists in {:?}", first.elapsed());
     trial.proxy.inject(Fault::None);
     trial.verify("refused watches").await;
 }
@@ -129,9 +131,10 @@ async fn a_quota_does_not_run_without_a_pool_that_is_only_out_of_sight() {
     eventually("it notices", true, async || operator.log().contains("watch=sparkquotapools")).await;
     cluster.create(&objects::pool("small", json!({"hard": {"cpu": 1}}))).await;
     cluster.patch(&path_of(&trial.quotas[1]), json!({"spec": {"pool": "small"}})).await;
-    pause(0.5).await;
     let pod = cluster.create(&executor("etl", "large", 1, 2)).await;
-    pause(1.0).await;
+    // Two more refusals show that the operator has been running since both came.
+    let seen = trial.proxy.hits();
+    eventually("it has gone on asking for pools", true, async || trial.proxy.hits() >= seen + 2).await;
     trial.proxy.inject(Fault::None);
     cluster.expect(&trial.quotas[1], json!({"Ready": "True Counting", "waiting": {"cpu": "2"}})).await;
     assert!(cluster.is_held(&pod).await);
@@ -233,7 +236,7 @@ async fn a_release_that_arrives_after_its_leader_is_gone_is_refused() {
     let _second = trial.operator(&cluster.server).await;
     cluster.expect_released(&urgent).await;
     trial.proxy.inject(Fault::None);
-    pause(2.0).await;
+    eventually("the API server has answered it", 1, async || trial.proxy.late_answers()).await;
     assert!(cluster.is_held(&late).await);
 }
 
@@ -361,8 +364,12 @@ async fn one_tenants_flood_holds_up_no_other_and_is_not_kept_in_memory() {
         cluster.create(&executor("flood", "many", id, 1)).await;
     }
     cluster.expect(&flooded, json!({"apps": {"waiting": 121}})).await;
-    let grown = before.map(|before| operator.resident_mib() - before);
-    assert!(grown < Some(60.0), "120 MiB of objects made it grow by {grown:?} MiB");
+    if let Some(before) = before {
+        let grown = operator.resident_mib() - before;
+        assert!(grown < 60.0, "120 MiB of objects made it grow by {grown} MiB");
+    } else {
+        tools::skip("memory is measured only on Linux");
+    }
 
     // The flood is released all at once, and another tenant's pod does not wait for its end.
     cluster.patch(&path_of(&flooded), json!({"spec": {"mode": "Observe"}})).await;
@@ -402,4 +409,43 @@ async fn releases_that_another_webhook_fails_hold_up_no_other_namespace_and_are_
     cluster.expect(&quotas[0], json!({"used": {"cpu": "0"}, "waitingApps": [{"reason": "ReleaseRefused"}]})).await;
     cluster.delete(&down).await;
     eventually("held pods", 0, async || trial.player.audit.borrow().held()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nodes_that_cannot_be_listed_hold_up_only_their_pool_and_throttled_statuses_no_metrics() {
+    let Some((mut trial, operator)) = Trial::start().await else { return };
+    trial.proxy.inject(Fault::HiddenNodes);
+    let on_nodes = trial.cluster.create(&objects::pool("nodes", json!({"capacityFrom": {"nodeSelector": {}}}))).await;
+    trial.cluster.expect(&on_nodes, json!({"Ready": "False NoNodes"})).await;
+    assert!(trial.cluster.condition(&on_nodes, "Ready").await.starts_with("The operator cannot list nodes"));
+    trial.churn().await;
+    trial.verify("hidden nodes").await;
+    trial.proxy.inject(Fault::None);
+    let node = json!({"status": {"allocatable": {"cpu": "5", "memory": "8Gi"}}});
+    trial.cluster.create(&objects::object("v1", "Node", None, "one", node)).await;
+    trial.cluster.expect(&on_nodes, json!({"available": {"cpu": "5"}})).await;
+
+    trial.proxy.inject(Fault::ThrottledStatuses);
+    trial.cluster.create(&executor("etl", "unwritten", 1, 1)).await;
+    eventually("a status is refused", true, async || trial.proxy.hits() > 0).await;
+    let refused = trial.proxy.hits();
+    trial.cluster.create(&executor("etl", "unwritten", 2, 2)).await;
+    operator
+        .expect_metric(r#"sparkquota_usage{namespace="etl",quota="main",resource="cpu",state="used"}"#, Some(3.0))
+        .await;
+    assert!(trial.proxy.hits() <= refused + 2, "it waits as long as it was asked to");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn other_pods_are_watched_only_while_a_quota_counts_them() {
+    let Some((trial, operator)) = Trial::start().await else { return };
+    let (cluster, quota) = (&trial.cluster, &trial.quotas[1]);
+    for (round, used) in [(1, "1"), (2, "2")] {
+        cluster.create(&objects::pod("etl", &format!("web-{round}"), 1)).await;
+        for (is_counted, used, watch) in [(true, used, Some(0.0)), (false, "0", None)] {
+            cluster.patch(&path_of(quota), json!({"spec": {"countOtherPods": is_counted}})).await;
+            cluster.expect(quota, json!({"used": {"cpu": used}})).await;
+            operator.expect_metric(r#"sparkquota_watch_stale_seconds{watch="other pods"}"#, watch).await;
+        }
+    }
 }

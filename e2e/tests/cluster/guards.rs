@@ -196,8 +196,10 @@ async fn installed_for_reporting_alone_it_has_no_right_to_change_a_pod() {
         .lines()
         .filter(|line| ["pods", "namespaces", "configmaps", "secrets"].iter().any(|kind| line.starts_with(kind)))
         .collect();
-    assert!(of_pods.len() == 2 && of_pods[0].ends_with("[list watch]"), "{rights}");
-    assert!(of_pods[1].starts_with("pods.metrics.k8s.io") && of_pods[1].ends_with("[list]"), "{rights}");
+    assert!(
+        of_pods.len() == 3 && of_pods.iter().all(|it| it.ends_with("[list watch]") || it.ends_with("[list]")),
+        "{rights}"
+    );
     assert_eq!(cluster.kubectl("get mutatingwebhookconfigurations,validatingwebhookconfigurations -o name").ok(), "");
     assert_eq!((objects::is_held(&pod), operator.metric("sparkquota_write_errors_total")), (false, Some(0.0)));
 }

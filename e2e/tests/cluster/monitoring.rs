@@ -11,6 +11,25 @@ fn read(path: &str) -> String {
     std::fs::read_to_string(tools::workspace().join(path)).unwrap()
 }
 
+/// The kind of each panel, and its queries as Grafana would send them.
+fn panels() -> Vec<(String, Vec<String>)> {
+    let variables =
+        [("$namespace", ".*"), ("$__rate_interval", "5m"), ("$__range", "5m"), ("$__interval", "1s"), ("$top", "5")];
+    let query = |target: &Value| {
+        variables
+            .iter()
+            .fold(target["expr"].as_str().unwrap().to_owned(), |query, (name, value)| query.replace(name, value))
+    };
+    let dashboard: Value = serde_json::from_str(&read("manifests/dashboard.json")).unwrap();
+    let mut panels = Vec::new();
+    for panel in dashboard["panels"].as_array().unwrap() {
+        let queries = panel["targets"].as_array().into_iter().flatten().map(query).collect();
+        panels.push((panel["type"].as_str().unwrap().to_owned(), queries));
+    }
+    assert!(panels.len() > 20);
+    panels
+}
+
 #[test]
 fn every_alert_has_a_rule_test_and_a_runbook_entry() {
     let (rules, tests, runbook) =
@@ -66,25 +85,35 @@ async fn prometheus_scrapes_the_demo_every_panel_has_data_and_the_exceeded_alert
     let cluster = Cluster::start().await;
     let operator = cluster.operator().await;
     let prometheus = Prometheus::start(&cluster, &operator);
+    // Before there is any quota, the figures at the top tell of what runs.
+    cluster.namespace("unlimited").await;
+    cluster.create(&driver("unlimited", "early", 3)).await;
+    let figures = async || {
+        Vec::from_iter(panels().iter().filter(|(kind, _)| kind == "stat").flat_map(|(_, it)| prometheus.query(&it[0])))
+    };
+    eventually("the figures", [1.0, 0.0, 0.0, 0.0, 3.0, 3.0], figures).await;
     let mut scenes = Scenes { cluster: &cluster, player: Player::new(&cluster), show: |_: &str, _: &str| {} };
     scenes.observe().await;
     scenes.queue().await;
     scenes.pool().await;
 
-    let dashboard: Value = serde_json::from_str(&read("manifests/dashboard.json")).unwrap();
-    let targets: Vec<_> = dashboard["panels"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter_map(|panel| panel["targets"].as_array())
-        .flatten()
-        .collect();
-    assert!(targets.len() > 15);
+    cluster.create(&objects::pool("gpus", json!({"hard": {"cpu": 99}}))).await;
+    let limits = json!({"mode": "Enforce", "pool": "gpus", "hard": {"nvidia.com/gpu": 2}, "guaranteed": {"cpu": 2}});
+    cluster.quota("training", limits).await;
+    let stuck = cluster.create(&driver("training", "no-node", 1)).await;
+    cluster.expect_released(&stuck).await;
+    let unschedulable = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
+    cluster.set_status(&stuck, json!({"conditions": [unschedulable]})).await;
+    for team in 0..45 {
+        cluster.quota(&format!("team-{team}"), json!({"hard": {"cpu": 9}})).await;
+    }
     // Rates need a change between two scrapes.
     cluster.create(&driver("etl", "one-more", 1)).await;
-    for target in targets {
-        let query = target["expr"].as_str().unwrap().replace("$namespace", ".*").replace("$__rate_interval", "5m");
-        eventually(&query, true, async || prometheus.query(&query).iter().any(|value| value.is_finite())).await;
+    for (kind, queries) in panels() {
+        for query in queries {
+            eventually(&query, true, async || prometheus.query(&query).iter().any(|value| value.is_finite())).await;
+            assert!(kind != "timeseries" || prometheus.query(&query).len() <= 8, "too many lines: {query}");
+        }
     }
     if tools::have(&["promtool"]) {
         // Budgets are in hours on purpose.

@@ -20,9 +20,9 @@ async fn top_needs_nothing_installed() {
         cluster.create(&pod).await;
     }
     let by_namespace = "\
-NAMESPACE   RUNNING   WAITING   CPU   MEMORY   PODS   USE
-etl         2         0         8     3Gi      3      ████████░░ no limit
-default     1         0         2     1Gi      1      ██░░░░░░░░ no limit
+NAMESPACE   RUNNING   WAITING   STUCK   CPU   MEMORY   PODS   HELD   USE
+etl         2         0         0       8     3Gi      3      0      ████████░░ no limit
+default     1         0         0       2     1Gi      1      0      ██░░░░░░░░ no limit
 ";
     assert_eq!(cluster.plugin("top -A").ok(), by_namespace);
     let reader = cluster.account("etl", "reader", &["system:aggregate-to-view"]).await;
@@ -35,7 +35,7 @@ default     1         0         2     1Gi      1      ██░░░░░░�
     assert_eq!(cluster.plugin("explain orders -A").code, 2);
     let gated = json!({"spec": {"schedulingGates": [{"name": "sparkquota.io/admission"}]}});
     cluster.create(&with(driver("etl", "left", 1), gated)).await;
-    assert!(cluster.plugin("top -n etl").ok().contains("left     Held"));
+    assert!(cluster.plugin("top -n etl").ok().lines().any(|line| line.starts_with("left ") && line.contains(" Held ")));
     assert!(cluster.plugin("explain left -n etl").ok().contains("`kubectl sparkquota release` lifts the gate"));
     assert!(cluster.plugin("completion bash").ok().contains("estimate"));
 
@@ -70,13 +70,24 @@ async fn a_tenant_sees_who_uses_the_quota_and_why_a_job_waits() {
     cluster.expect(&quota, json!({"pools": [{"name": "all", "committed": {"cpu": "10"}}]})).await;
     cluster.expect(&all, json!({"used": {"cpu": "7"}, "apps": {"waiting": 1}})).await;
 
-    let top = "\
-APP      STATE     CPU   MEMORY   PODS   USE
-orders   Running   4     2Gi      1      █████░░░░░ 50%
-search   Waiting   0     0        0      ░░░░░░░░░░ 0%
-";
-    assert_eq!(ann.plugin("top -n etl").ok(), top);
-    assert!(ann.plugin("top -n etl --by user").ok().contains("system:serviceaccount:etl:ann   1         1         4"));
+    let top = ann.plugin("top -n etl").ok();
+    let without_age = |line: &str| {
+        let mut words: Vec<_> = line.split_whitespace().collect();
+        words.remove(3);
+        words.join(" ")
+    };
+    let expected = [
+        "APP USER QUOTA STATE CPU MEMORY PODS HELD USE ID",
+        "orders system:serviceaccount:etl:ann main Running 4 2Gi 1 0 █████░░░░░ 50% orders",
+        "search system:serviceaccount:etl:ann main Waiting 0 0 0 0 ░░░░░░░░░░ 0% search",
+    ];
+    assert_eq!(Vec::from_iter(top.lines().map(without_age)), expected);
+    assert!(
+        ann.plugin("top -n etl --by user")
+            .ok()
+            .contains("system:serviceaccount:etl:ann   1         1         0       4")
+    );
+
     let explanation = "\
 search waits to start: needs 4 cpu (driver 1 + 1 executor × 3); pool all has 2 of 12 free. 1st in line.
 Its start cannot be foreseen. That takes the run times of those in its way, from earlier runs or sparkquota.io/expected-seconds.
@@ -85,10 +96,8 @@ Holding the room in quota etl/main:
 APP      USER                            EXECUTORS   CPU   MEMORY
 orders   system:serviceaccount:etl:ann   0           4     2Gi
 
-It goes ahead when one of these happens:
-- 2 cpu more comes free
-- spec.hard.cpu of pool all is raised to 14
-- it is submitted again with smaller pods or a lower sparkquota.io/min-executors, to need at most 2 cpu
+It goes ahead at once if an administrator does one of these:
+- raise spec.hard.cpu of pool all to 14
 ";
     assert_eq!(ann.plugin("explain search -n etl").ok(), explanation);
     assert_eq!(ann.plugin("explain pod/search-driver -n etl").ok(), explanation);

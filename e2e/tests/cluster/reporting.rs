@@ -27,8 +27,11 @@ async fn an_application_counts_from_its_creation_and_never_twice() {
     cluster.expect(&quota, running).await;
     let table = cluster.kubectl("get sq -n etl").ok();
     let words: Vec<_> = table.split_whitespace().collect();
-    assert_eq!(words[..9], ["NAME", "MODE", "CPU", "MEMORY", "USE", "RUNNING", "WAITING", "STATE", "AGE"]);
-    assert_eq!(words[9..17], ["main", "Observe", "7/10", "4Gi/16Gi", "70%", "1", "0", "OK"]);
+    assert_eq!(
+        words[..10],
+        ["NAME", "MODE", "CPU", "MEMORY", "USE", "RUNNING", "WAITING", "HELD-EXECUTORS", "STATE", "AGE"]
+    );
+    assert_eq!(words[10..20], ["main", "Observe", "7/10", "4Gi/16Gi", "70%", "cpu", "1", "0", "0", "OK"]);
     let used = r#"sparkquota_usage{namespace="etl",quota="main",resource="cpu",state="used"}"#;
     operator.expect_metric(used, Some(3.0)).await;
     operator
@@ -63,7 +66,9 @@ async fn events_mark_transitions_and_nothing_is_written_when_nothing_changes() {
         pods.push(cluster.create(&executor("etl", "notebook", id, cpu)).await);
         cluster.expect(&quota, json!({"used": {"cpu": total}})).await;
     }
-    cluster.expect(&quota, json!({"available": {"cpu": "0"}, "summary": {"state": "Exceeded", "use": "120%"}})).await;
+    cluster
+        .expect(&quota, json!({"available": {"cpu": "0"}, "summary": {"state": "Exceeded", "use": "120% cpu"}}))
+        .await;
     for (pod, total) in [(2, "9"), (0, "1")] {
         cluster.delete(&pods[pod]).await;
         cluster.expect(&quota, json!({"used": {"cpu": total}})).await;
@@ -80,14 +85,18 @@ async fn events_mark_transitions_and_nothing_is_written_when_nothing_changes() {
     let version = async || cluster.get(&path_of(&quota)).await["metadata"]["resourceVersion"].take();
     let before = version().await;
     cluster.set_status(&pods[1], json!({"phase": "Running", "podIP": "10.0.0.1"})).await;
+    // Pods are taken in in order. So once a later change shows, that one was seen; and its pause is 3.2 s at most.
+    cluster.create(&driver("kube-public", "marker", 1)).await;
+    operator.expect_metric(r#"sparkquota_unmatched_apps{namespace="kube-public",state="running"}"#, Some(1.0)).await;
     pause(4.0).await;
     assert_eq!(version().await, before);
     // It stores its meter as it stops.
     operator.stop().await;
     let before = version().await;
     let operator = cluster.operator().await;
-    operator.expect_to_lead().await;
-    pause(2.0).await;
+    // It makes the series from the report that it compares with the status.
+    operator.expect_metric(r#"sparkquota_hard{"#, Some(10.0)).await;
+    pause(1.0).await;
     assert_eq!((version().await, operator.metric(r#"sparkquota_writes_total{kind="status"}"#)), (before, Some(0.0)));
 
     cluster.set_status(&quota, json!({"used": {"cpu": "77"}})).await;

@@ -67,14 +67,9 @@ authorizer.group('sparkquota.io').resource('sparkquotas').namespace(request.name
 {{- end }}
 
 {{- define "sparkquota.launcherRules" -}}
-- apiGroups: [sparkoperator.k8s.io]
-  apiVersions: [v1beta2]
-  operations: [CREATE, UPDATE]
-  resources: [sparkapplications, scheduledsparkapplications]
-- apiGroups: [spark.apache.org]
-  apiVersions: ["*"]
-  operations: [CREATE, UPDATE]
-  resources: [sparkapplications]
+{{- range (.Files.Get "files/launchers.yaml" | fromYaml).kinds }}
+- {apiGroups: [{{ .group }}], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [{{ .plural }}]}
+{{- end }}
 {{- end }}
 
 {{- define "sparkquota.binding" -}}

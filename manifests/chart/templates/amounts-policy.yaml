@@ -30,6 +30,8 @@ spec:
     expression: >-
       variables.lists.map(list, list[1].map(key, {
         'field': variables.root + string(list[0]), 'key': string(key),
+        'requested': string(string(key).startsWith('limits.')
+          && (string(key).substring(7) in list[1] || ('requests.' + string(key).substring(7)) in list[1])),
         'twice': string(string(key).startsWith('requests.') && string(key).substring(9) in list[1]),
         'name': string(key).startsWith('requests.') ? string(key).substring(9) : string(key),
         'text': type(list[1][key]) in [dyn(int), dyn(double), dyn(string)] ? string(list[1][key]).trim() : ''}))
@@ -42,11 +44,13 @@ spec:
     expression: >-
       variables.entries.map(list, list.map(e,
         e.key.startsWith('limits.')
-          ? e.field + ': "' + e.key + '" is a limit, and only requests are counted; write ' + e.key.substring(7)
+          ? e.field + ': "' + e.key + '" is a limit, and only requests are counted; '
+            + (e.requested == 'true' ? 'remove it' : 'write ' + e.key.substring(7))
         : !e.name.matches('^(cpu|memory|pods|ephemeral-storage|hugepages-[A-Za-z0-9]+|[-_.A-Za-z0-9]+/[-_.A-Za-z0-9]+)$')
             || e.name.startsWith('count/') || e.name.contains('storage.k8s.io/')
           ? e.field + ': "' + e.key + '" is not a resource of pods; ' + (e.name.lowerAscii() in variables.meant
               ? 'write ' + variables.meant[e.name.lowerAscii()]
+              : e.name.startsWith('count/sparkapplications') ? 'write the number as spec.maxRunningApps'
               : 'use cpu, memory, pods, ephemeral-storage, hugepages-* or a device such as nvidia.com/gpu')
         : e.twice == 'true'
           ? e.field + ': "' + e.key + '" means the same as ' + e.name + '; keep one'

@@ -43,7 +43,9 @@ metadata:
 spec:
   matchConstraints:
     resourceRules:
-    - {apiGroups: [sparkoperator.k8s.io, spark.apache.org], apiVersions: ["*"], operations: [UPDATE, DELETE], resources: [sparkapplications]}
+    {{- range (.Files.Get "files/launchers.yaml" | fromYaml).kinds }}
+    - {apiGroups: [{{ .group }}], apiVersions: ["*"], operations: [UPDATE, DELETE], resources: [{{ .plural }}]}
+    {{- end }}
   matchConditions: [{name: the-operator, expression: "{{ $operator }}"}]
   validations:
   - expression: "namespaceObject.metadata.?labels[?'sparkquota.io/enforce'].orValue('') == 'true'"

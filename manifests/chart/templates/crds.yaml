@@ -432,12 +432,10 @@ spec:
                 - Gang
                 type: string
               startTimeoutSeconds:
-                default: 300
-                description: >-
-                  Once a driver has had no executor for this long, its reservation is lent to
-                  others.
+                description: "Once a driver has had no executor for this long, its reservation is lent to others. Without it: 300."
                 format: int32
                 minimum: 1.0
+                nullable: true
                 type: integer
               warnAtPercent:
                 default: 80
@@ -2095,12 +2093,10 @@ spec:
                     - Gang
                     type: string
                   startTimeoutSeconds:
-                    default: 300
-                    description: >-
-                      Once a driver has had no executor for this long, its reservation is lent to
-                      others.
+                    description: "Once a driver has had no executor for this long, its reservation is lent to others. Without it: 300."
                     format: int32
                     minimum: 1.0
+                    nullable: true
                     type: integer
                   warnAtPercent:
                     default: 80

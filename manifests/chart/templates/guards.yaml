@@ -102,8 +102,12 @@ spec:
     reason: Forbidden
   - expression: >-
       !variables.tenant
-      || ['spark-role', 'spark-app-selector', 'sparkoperator.k8s.io/app-name', 'sparkoperator.k8s.io/connect-name',
-          'spark.operator/spark-app-name', 'spark.operator/spark-cluster-name', 'spark-exec-resourceprofile-id']
+      {{- $launchers := .Files.Get "files/launchers.yaml" | fromYaml }}
+      || ({{ concat (list "spark-role" "spark-exec-resourceprofile-id") $launchers.nameLabels | toJson }}
+        {{- range $launchers.sharedNameLabels }}
+          + ([variables.labels, variables.oldLabels].exists(labels, labels[?'{{ .key }}'].orValue('') == '{{ .value }}')
+            ? ['{{ .key }}', '{{ .label }}'] : [])
+        {{- end }})
         .all(key, variables.labels[?key] == variables.oldLabels[?key])
       || variables.admin
     message: The labels that make a pod part of a Spark application cannot be changed under an enforcing SparkQuota.

@@ -1,3 +1,4 @@
+{{- $launchers := (.Files.Get "files/launchers.yaml" | fromYaml).kinds }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -21,8 +22,9 @@ rules:
 - {apiGroups: [sparkquota.io], resources: [sparkquotas/status, sparkquotapools/status], verbs: [update]}
 - {apiGroups: [sparkquota.io], resources: [sparkquotahistories, sparkquotaarchives], verbs: [get, list, create, update, delete]}
 - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
-- {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications, scheduledsparkapplications], verbs: [list, watch]}
-- {apiGroups: [spark.apache.org], resources: [sparkapplications], verbs: [list, watch]}
+{{- range $launchers }}
+- {apiGroups: [{{ .group }}], resources: [{{ .plural }}], verbs: [list, watch]}
+{{- end }}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 {{- if .Values.enforcement.enabled }}
 # Admission policies confine both kinds of patch to our own gate, stamps and label.
@@ -30,7 +32,9 @@ rules:
 - {apiGroups: [""], resources: [namespaces], verbs: [patch]}
 # For maxWaitSeconds and maxRunSeconds. Admission policies confine these too.
 - {apiGroups: [""], resources: [pods], verbs: [delete]}
-- {apiGroups: [sparkoperator.k8s.io, spark.apache.org], resources: [sparkapplications], verbs: [patch, delete]}
+{{- range $launchers }}{{ if .runs }}
+- {apiGroups: [{{ .group }}], resources: [{{ .plural }}], verbs: [patch, delete]}
+{{- end }}{{ end }}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 # A bare spark-submit's executor size is in its driver's ConfigMap.
 - {apiGroups: [""], resources: [configmaps], verbs: [get]}
@@ -109,8 +113,9 @@ rules:
 - {apiGroups: [sparkquota.io], resources: [sparkquotas, sparkquotapools], verbs: [get, list, watch, patch, on-call]}
 - {apiGroups: [sparkquota.io], resources: [sparkquotatemplates, sparkquotahistories, sparkquotaarchives], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [pods, nodes, namespaces, events], verbs: [get, list, watch]}
-- {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications, scheduledsparkapplications], verbs: [get, list, watch]}
-- {apiGroups: [spark.apache.org], resources: [sparkapplications], verbs: [get, list, watch]}
+{{- range $launchers }}
+- {apiGroups: [{{ .group }}], resources: [{{ .plural }}], verbs: [get, list, watch]}
+{{- end }}
 - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [sparkquota], verbs: [get, list]}
 {{- end }}

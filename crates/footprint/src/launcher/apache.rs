@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{Kind, Launcher, Object, Reading, Stage, Text};
+use super::{Fields, Kind, Launcher, Object, Reading, Stage, Text};
 use crate::BadValue;
 use crate::pod::Template;
 use crate::spark::{Language, PodExtras, Settings, Submission, Version};
@@ -25,6 +25,16 @@ pub static APPLICATION: Kind = Kind {
     kind: "SparkApplication",
     plural: "sparkapplications",
     read,
+    predicts: |_| true,
+    fields: &Fields {
+        required: &["runtimeVersions"],
+        of_sizes: &[
+            ("", &["sparkConf", "driverSpec", "executorSpec", "runtimeVersions", "pyFiles"]),
+            ("/driverSpec", &["podTemplateSpec"]),
+            ("/executorSpec", &["podTemplateSpec"]),
+        ],
+        advice: "sizes are Spark's own settings, under sparkConf",
+    },
 };
 
 #[derive(Default, Deserialize)]
@@ -167,5 +177,5 @@ fn submission(spec: Spec) -> Result<Submission, BadValue> {
         ..PodExtras::default()
     };
     let (driver, executor) = (extras(spec.driver_spec), extras(spec.executor_spec));
-    Ok(Submission { settings, language, skips_spark_submit: true, client_mode: false, driver, executor })
+    Ok(Submission { settings, language, skips_spark_submit: true, driver, executor, ..Submission::default() })
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::gateway::{AIRFLOW, Gateway};
-use super::{Kind, Launcher, Metadata, Object, Reading, Stage, Text};
+use super::{Fields, Kind, Launcher, Metadata, Object, Reading, Stage, Text};
 use crate::BadValue;
 use crate::pod::{Container, Template};
 use crate::spark::{Language, PodExtras, Settings, Side, Submission, Version};
@@ -24,6 +24,20 @@ pub static APPLICATION: Kind = Kind {
     kind: "SparkApplication",
     plural: "sparkapplications",
     read: read_application,
+    predicts: |_| true,
+    fields: &FIELDS,
+};
+
+const POD_SIZES: &[&str] = &["cores", "coreRequest", "coreLimit", "memory", "memoryOverhead", "instances", "sidecars"];
+static FIELDS: Fields = Fields {
+    required: &["type", "mainApplicationFile", "driver", "executor"],
+    of_sizes: &[
+        ("", &["driver", "executor", "sparkConf", "dynamicAllocation", "memoryOverheadFactor"]),
+        ("/driver", POD_SIZES),
+        ("/executor", POD_SIZES),
+        ("/dynamicAllocation", &["enabled", "initialExecutors", "minExecutors", "maxExecutors"]),
+    ],
+    advice: "sizes are cores, memory and instances, under driver and executor",
 };
 
 pub static SCHEDULE: Kind = Kind {
@@ -37,6 +51,7 @@ pub static SCHEDULE: Kind = Kind {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Spec {
+    r#type: Option<String>,
     mode: Option<String>,
     spark_version: Option<Text>,
     main_application_file: Option<String>,
@@ -198,7 +213,14 @@ fn submission(spec: Spec, meta: &Metadata) -> Result<Submission, BadValue> {
         .extend(meta.labels.iter().map(|(key, value)| (format!("spark.kubernetes.driver.label.{key}"), value.clone())));
     let driver = apply_fields(&mut settings, Side::Driver, spec.driver.unwrap_or_default());
     let executor = apply_fields(&mut settings, Side::Executor, spec.executor.unwrap_or_default());
-    if let Some(dynamic) = spec.dynamic_allocation.filter(|dynamic| dynamic.enabled == Some(true)) {
+    let (dynamic, mut remarks) = (spec.dynamic_allocation.filter(|dynamic| dynamic.enabled == Some(true)), Vec::new());
+    if dynamic.is_none() && settings.raw("spark.executor.instances").is_none() {
+        remarks.push(
+            "No executor count is given, so Spark's default is shown. kubeflow's webhook, where it runs, sets 1."
+                .to_owned(),
+        );
+    }
+    if let Some(dynamic) = dynamic {
         let on = || Text("true".to_owned());
         let fields = [
             ("enabled", Some(on())),
@@ -211,8 +233,14 @@ fn submission(spec: Spec, meta: &Metadata) -> Result<Submission, BadValue> {
             fields.into_iter().filter_map(|(key, value)| Some((format!("spark.dynamicAllocation.{key}"), value?))),
         );
     }
-    let language = Language::of_main_file(&spec.main_application_file.unwrap_or_default());
-    Ok(Submission { settings, language, skips_spark_submit: false, client_mode: false, driver, executor })
+    let main_file = spec.main_application_file.unwrap_or_default();
+    // The type has no say in sizes, but it tells how a placeholder will end.
+    let language = match spec.r#type.as_deref() {
+        Some("Python") if Language::is_hidden_in(&main_file) => Language::Python,
+        Some("R") if Language::is_hidden_in(&main_file) => Language::R,
+        _ => Language::of_main_file(&main_file),
+    };
+    Ok(Submission { settings, language, skips_spark_submit: false, client_mode: false, driver, executor, remarks })
 }
 
 fn apply_fields(settings: &mut Settings, side: Side, pod: PodFields) -> PodExtras {

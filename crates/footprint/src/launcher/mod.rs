@@ -1,22 +1,20 @@
 //! The ways in which Spark is launched. Each has one module, and a line in the tables here.
 
 pub mod apache;
+pub mod command_line;
 pub mod gateway;
 pub mod kubeflow;
+mod object;
+pub mod stackable;
 pub mod submit;
 
-use std::collections::BTreeMap;
-use std::fmt;
+pub use object::{Metadata, Object, Text};
 
-use serde::de::{DeserializeOwned, Error, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::value::RawValue;
-
-use crate::pod::null_is_empty;
 use crate::spark::Submission;
 use crate::{BadValue, Footprint, Labels, Owner, Uid, facts, marks};
 
-/// A custom resource that declares Spark applications before their pods exist.
+/// A custom resource that declares Spark applications before their pods exist. The watches, the webhook, `estimate` and
+/// the chart's rules all follow from this.
 #[derive(Debug)]
 pub struct Kind {
     pub launcher: Launcher,
@@ -25,17 +23,46 @@ pub struct Kind {
     pub kind: &'static str,
     pub plural: &'static str,
     pub read: fn(&Object) -> Result<Reading, BadValue>,
+    /// False for an object that does not tell what will run. Its pods then count as a bare spark-submit's do.
+    pub predicts: fn(&Object) -> bool,
+    pub fields: &'static Fields,
 }
 
-pub static KINDS: [&Kind; 3] = [&kubeflow::APPLICATION, &kubeflow::SCHEDULE, &apache::APPLICATION];
+/// What `estimate` must know of a spec to find the mistakes that the API server would.
+#[derive(Debug)]
+pub struct Fields {
+    pub required: &'static [&'static str],
+    /// The fields that bear on sizes, by the JSON pointer of their parent.
+    pub of_sizes: &'static [(&'static str, &'static [&'static str])],
+    /// For someone who has put a size elsewhere.
+    pub advice: &'static str,
+}
 
-/// The label by which each launcher names the application of a pod. The first that a pod has decides.
-const POD_LABELS: [(Launcher, &str); 5] = [
-    (Launcher::Kubeflow, kubeflow::APP_LABEL),
-    (Launcher::KubeflowConnect, kubeflow::CONNECT_LABEL),
-    (Launcher::Apache, apache::APP_LABEL),
-    (Launcher::ApacheCluster, apache::CLUSTER_LABEL),
-    (Launcher::Submit, marks::SPARK_APP_SELECTOR),
+pub static KINDS: [&Kind; 4] =
+    [&kubeflow::APPLICATION, &kubeflow::SCHEDULE, &apache::APPLICATION, &stackable::APPLICATION];
+
+/// The label by which a launcher names the application of a pod.
+pub struct NameLabel {
+    pub launcher: Launcher,
+    pub key: &'static str,
+    /// Where others use that key too: the label and the value that mark this launcher's pods.
+    pub only_with: Option<(&'static str, &'static str)>,
+}
+
+impl NameLabel {
+    const fn new(launcher: Launcher, key: &'static str) -> Self {
+        Self { launcher, key, only_with: None }
+    }
+}
+
+/// The first that a pod has decides.
+pub static NAME_LABELS: [NameLabel; 6] = [
+    NameLabel::new(Launcher::Kubeflow, kubeflow::APP_LABEL),
+    NameLabel::new(Launcher::KubeflowConnect, kubeflow::CONNECT_LABEL),
+    NameLabel::new(Launcher::Apache, apache::APP_LABEL),
+    NameLabel::new(Launcher::ApacheCluster, apache::CLUSTER_LABEL),
+    stackable::NAME_LABEL,
+    NameLabel::new(Launcher::Submit, marks::SPARK_APP_SELECTOR),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -45,13 +72,19 @@ pub enum Launcher {
     KubeflowConnect,
     Apache,
     ApacheCluster,
-    /// spark-submit or a SparkSession, called directly or by a tool such as Airflow or Stackable.
+    Stackable,
+    /// spark-submit or a SparkSession, called directly or by a tool such as Airflow.
     Submit,
     /// A pod with a `spark-role` and nothing that joins it to others.
     Alone,
 }
 
 impl Launcher {
+    /// Whether its resource only creates others, and never runs itself.
+    pub fn is_schedule(self) -> bool {
+        self == Self::KubeflowSchedule
+    }
+
     pub fn kind(self) -> Option<&'static Kind> {
         KINDS.into_iter().find(|kind| kind.launcher == self)
     }
@@ -67,142 +100,22 @@ pub struct AppName {
 impl AppName {
     /// What people call it, given the labels of one of its pods: Spark's own ids are random.
     pub fn title<'a>(&'a self, labels: Option<&'a Labels>) -> &'a str {
-        let given = labels.filter(|_| self.launcher == Launcher::Submit).and_then(submit::given_name);
+        let given = labels
+            .filter(|_| self.launcher == Launcher::Submit)
+            .and_then(|labels| stackable::connect_server(labels).or(labels.get(marks::SPARK_APP_NAME)));
         given.unwrap_or(&self.id)
     }
 }
 
 pub fn app_of(labels: &Labels, pod_name: &str) -> AppName {
-    let named = POD_LABELS.iter().find_map(|(launcher, key)| Some((*launcher, labels.get(key)?)));
-    let (launcher, id) = named.unwrap_or((Launcher::Alone, pod_name));
-    AppName { launcher, id: id.into() }
-}
-
-/// A custom resource whose body is still unread, so that one bad object cannot fail a whole list.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Object {
-    pub metadata: Metadata,
-    pub spec: Option<Box<RawValue>>,
-    pub status: Option<Box<RawValue>>,
-    /// A ConfigMap's.
-    pub data: Option<Box<RawValue>>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Metadata {
-    #[serde(deserialize_with = "null_is_empty")]
-    pub name: String,
-    #[serde(deserialize_with = "null_is_empty")]
-    pub namespace: String,
-    pub uid: String,
-    pub resource_version: String,
-    pub generation: i64,
-    pub creation_timestamp: Option<String>,
-    pub deletion_timestamp: Option<String>,
-    #[serde(deserialize_with = "null_is_empty")]
-    pub labels: BTreeMap<String, Text>,
-    #[serde(deserialize_with = "null_is_empty")]
-    pub annotations: BTreeMap<String, Text>,
-    pub finalizers: Option<Box<RawValue>>,
-    pub owner_references: Option<Box<RawValue>>,
-}
-
-impl Metadata {
-    pub fn annotation(&self, key: &str) -> Option<&str> {
-        self.annotations.get(key).map(Text::as_ref)
-    }
-
-    /// In milliseconds since 1970.
-    pub fn created(&self) -> Option<i64> {
-        Some(self.creation_timestamp.as_ref()?.parse::<jiff::Timestamp>().ok()?.as_millisecond())
-    }
-
-    fn owner_of_kind(&self, kind: &str) -> Option<Box<Owner>> {
-        #[derive(Deserialize)]
-        struct Reference {
-            kind: String,
-            name: String,
-            uid: String,
+    for label in &NAME_LABELS {
+        if let Some(id) = labels.get(label.key)
+            && label.only_with.is_none_or(|(key, value)| labels.get(key) == Some(value))
+        {
+            return AppName { launcher: label.launcher, id: id.into() };
         }
-        let owners: Vec<Reference> = serde_json::from_str(self.owner_references.as_ref()?.get()).ok()?;
-        let owner = owners.into_iter().find(|owner| owner.kind == kind)?;
-        Some(Box::new(Owner { name: facts::object_name(&owner.name), uid: Uid::parse(&owner.uid)? }))
     }
-}
-
-impl Object {
-    pub fn spec<T: DeserializeOwned + Default>(&self) -> Result<T, BadValue> {
-        decode("spec", self.spec.as_deref())
-    }
-
-    pub fn status<T: DeserializeOwned + Default>(&self) -> Result<T, BadValue> {
-        decode("status", self.status.as_deref())
-    }
-
-    pub fn data<T: DeserializeOwned + Default>(&self) -> Result<T, BadValue> {
-        decode("data", self.data.as_deref())
-    }
-}
-
-fn decode<T: DeserializeOwned + Default>(part: &str, raw: Option<&RawValue>) -> Result<T, BadValue> {
-    let Some(raw) = raw else { return Ok(T::default()) };
-    serde_path_to_error::deserialize(raw).map_err(|error| {
-        // The position in serde's message is within this part, which nobody sees on its own.
-        let message = error.inner().to_string();
-        let problem = message.split(" at line ").next().unwrap_or_default();
-        let (found, wanted) = problem.split_once(", expected ").unwrap_or((problem, "readable"));
-        let value = found.split(['"', '`']).nth(1).or(found.rsplit(": ").next()).unwrap_or_default();
-        BadValue::new(format!("{part}.{}", error.path()).trim_end_matches('.'), value, format!("is not {wanted}"))
-    })
-}
-
-/// A string, which people may also write as an unquoted number or boolean.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Text(pub String);
-
-impl AsRef<str> for Text {
-    fn as_ref(&self) -> &str {
-        &self.0
-    }
-}
-
-impl From<Text> for String {
-    fn from(text: Text) -> Self {
-        text.0
-    }
-}
-
-impl<'de> Deserialize<'de> for Text {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Scalar;
-        impl Visitor<'_> for Scalar {
-            type Value = String;
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a string or a number")
-            }
-            fn visit_str<E: Error>(self, value: &str) -> Result<String, E> {
-                Ok(value.to_owned())
-            }
-            fn visit_bool<E: Error>(self, value: bool) -> Result<String, E> {
-                Ok(value.to_string())
-            }
-            fn visit_i64<E: Error>(self, value: i64) -> Result<String, E> {
-                Ok(value.to_string())
-            }
-            fn visit_u64<E: Error>(self, value: u64) -> Result<String, E> {
-                Ok(value.to_string())
-            }
-            fn visit_f64<E: Error>(self, value: f64) -> Result<String, E> {
-                Ok(value.to_string())
-            }
-            fn visit_unit<E: Error>(self) -> Result<String, E> {
-                Ok(String::new())
-            }
-        }
-        deserializer.deserialize_any(Scalar).map(Self)
-    }
+    AppName { launcher: Launcher::Alone, id: pod_name.into() }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

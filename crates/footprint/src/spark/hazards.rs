@@ -2,16 +2,18 @@
 
 use super::count::{INSTANCES, MAX, MIN};
 use super::settings::MIB;
-use super::{ExecutorCount, PodEstimate, PodExtras, Settings, Side};
+use super::{ExecutorCount, PartKind, PodEstimate, PodExtras, Settings, Side};
 use crate::{Amount, BadValue, Resource, marks, quantity};
 
 /// spark-submit reads these counts as raw text, before any trimming or expansion.
 pub(super) fn check_as_spark_submit(settings: &Settings) -> Result<(), BadValue> {
-    let is_malformed = |key: &&str| settings.raw(key).is_some_and(|raw| raw.parse::<i32>().is_err());
-    match ["spark.driver.cores", "spark.executor.cores", INSTANCES].into_iter().find(is_malformed) {
-        Some(key) => Err(settings.bad(key, "is not a whole number")),
-        None => Ok(()),
+    for key in ["spark.driver.cores", "spark.executor.cores", INSTANCES] {
+        let may_be_a_fraction = key == "spark.driver.cores" && settings.version.allows_fractions_of_driver_cores();
+        if !may_be_a_fraction && settings.raw(key).is_some_and(|raw| raw.parse::<i32>().is_err()) {
+            return Err(settings.bad(key, "is not a whole number"));
+        }
     }
+    Ok(())
 }
 
 /// Spark refuses a job that sets one of these.
@@ -30,6 +32,13 @@ pub(super) fn check_labels(settings: &Settings) -> Result<(), BadValue> {
     Ok(())
 }
 
+/// In bytes: one and a half times what Spark's memory manager sets aside.
+fn smallest_heap(settings: &Settings) -> Amount {
+    let usual = if settings.raw("spark.testing").is_some() { 0 } else { 300 * MIB };
+    let stated = settings.text("spark.testing.reservedMemory").and_then(|bytes| bytes.parse::<i64>().ok());
+    stated.map_or(usual, Amount::from) * 3 / 2
+}
+
 /// What the JVM or the SparkContext refuses once the driver pod runs.
 pub(super) fn at_startup(settings: &Settings, count: ExecutorCount) -> Vec<BadValue> {
     let integer = |key: &str| settings.integer(key).ok().flatten();
@@ -39,7 +48,9 @@ pub(super) fn at_startup(settings: &Settings, count: ExecutorCount) -> Vec<BadVa
 
     const DRIVER_HEAP: &str = "spark.driver.memory";
     const EXECUTOR_HEAP: &str = "spark.executor.memory";
-    let too_small = |key| settings.text(key).is_some_and(|heap| settings.bytes(&heap, 1).is_ok_and(|n| n < 450 * MIB));
+    let too_small = |key| {
+        settings.text(key).is_some_and(|heap| settings.bytes(&heap, 1).is_ok_and(|n| n < smallest_heap(settings)))
+    };
     let jvm_refuses =
         |heap: String| !matches!(heap.trim_start_matches(|c: char| c.is_ascii_digit()), "" | "k" | "m" | "g" | "t");
     check(
@@ -48,7 +59,9 @@ pub(super) fn at_startup(settings: &Settings, count: ExecutorCount) -> Vec<BadVa
         "goes to the JVM as -Xmx, which knows only the units k, m, g and t",
     );
     for key in [DRIVER_HEAP, EXECUTOR_HEAP] {
-        check(too_small(key), key, "is below the 450m that Spark needs; at start-up a bare number is read as bytes");
+        let least = smallest_heap(settings) / MIB;
+        let problem = format!("is below the {least}m that Spark needs; at start-up a bare number is read as bytes");
+        check(too_small(key), key, &problem);
     }
     check(
         count.max > 0 && integer("spark.task.cpus") > integer("spark.executor.cores").or(Some(1)),
@@ -95,7 +108,7 @@ pub(super) fn limits_below_requests(
     });
     let limits = [(Resource::Cpu, cpu_key, cpu), (Resource::Memory, format!("{}.memoryLimit", side.name()), memory)];
     let too_low = |(resource, field, limit): (Resource, String, Option<(Amount, String)>)| {
-        let own = pod.parts.iter().filter(|part| part.resource == resource && part.what != "sidecars");
+        let own = pod.parts.iter().filter(|part| part.resource == resource && part.what != PartKind::Sidecars);
         let (request, (limit, text)) = (own.map(|part| part.amount).sum(), limit?);
         let problem =
             format!("is below the request of {}, so the pod is refused", quantity::format(&resource, request));

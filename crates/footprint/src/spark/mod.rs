@@ -7,8 +7,8 @@ mod settings;
 mod sizing;
 
 pub use count::ExecutorCount;
-pub use settings::{Settings, Version};
-pub use sizing::{Part, PodEstimate};
+pub use settings::{MIB, Settings, Version};
+pub use sizing::{Part, PartKind, PodEstimate};
 
 use crate::pod::{Container, PodSpec};
 use crate::{BadValue, Resources};
@@ -41,6 +41,16 @@ pub enum Language {
 }
 
 impl Language {
+    /// Whether a main file's ending is left to a placeholder, as in `{{ params.script }}` or `$JOB`.
+    pub fn is_hidden_in(file: &str) -> bool {
+        file.contains(['{', '$', '<']) && !Self::is_told_by(file)
+    }
+
+    /// Whether it ends as main files do.
+    pub fn is_told_by(file: &str) -> bool {
+        file.rsplit_once('.').is_some_and(|(_, ending)| ["jar", "py", "R", "r"].contains(&ending))
+    }
+
     /// spark-submit looks at the main file's ending alone.
     pub fn of_main_file(file: &str) -> Self {
         match file.rsplit_once('.') {
@@ -91,6 +101,8 @@ pub struct Submission {
     pub client_mode: bool,
     pub driver: PodExtras,
     pub executor: PodExtras,
+    /// What had to be assumed, or was passed over, each as a sentence.
+    pub remarks: Vec<String>,
 }
 
 /// A footprint, with the setting behind each part.

@@ -19,6 +19,14 @@ impl Default for Version {
 }
 
 impl Version {
+    /// The first whose rules were checked against Spark itself.
+    pub const OLDEST_CHECKED: Self = Self(3, 5);
+
+    /// Spark 2 passed a driver's cores to Kubernetes as they were written.
+    pub(super) fn allows_fractions_of_driver_cores(self) -> bool {
+        self < Self(3, 0)
+    }
+
     /// Reads `3.5.1`, `v4.0` or `4.1.0-preview`; anything else stands for the newest.
     pub fn of(text: &str) -> Self {
         let mut numbers = text.trim().trim_start_matches('v').split(['.', '-']).map(str::parse);

@@ -9,10 +9,36 @@ use crate::{Amount, BadValue, Resource, Resources, quantity};
 
 const DEFAULT: &str = "default";
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PartKind {
+    Cpu,
+    Heap,
+    Overhead,
+    PySpark,
+    OffHeap,
+    Device,
+    /// All that is outside Spark's own container.
+    Sidecars,
+}
+
+impl PartKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Heap => "heap",
+            Self::Overhead => "overhead",
+            Self::PySpark => "pyspark",
+            Self::OffHeap => "off-heap",
+            Self::Device => "device",
+            Self::Sidecars => "sidecars",
+        }
+    }
+}
+
 /// One term of a pod's size, and where it came from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Part {
-    pub what: &'static str,
+    pub what: PartKind,
     pub resource: Resource,
     pub amount: Amount,
     pub source: String,
@@ -35,7 +61,12 @@ pub(super) fn pod(submission: &Submission, side: Side) -> Result<PodEstimate, Ba
     if let Some((name, amount)) = &extras.device {
         let resource = Resource::named(name);
         parts.retain(|part| part.resource != resource);
-        parts.push(Part { what: "device", resource, amount: (*amount).into(), source: format!("{}.gpu", side.name()) });
+        parts.push(Part {
+            what: PartKind::Device,
+            resource,
+            amount: (*amount).into(),
+            source: format!("{}.gpu", side.name()),
+        });
     }
     let mut own = Resources::ZERO;
     for part in &parts {
@@ -67,7 +98,7 @@ pub(super) fn pod(submission: &Submission, side: Side) -> Result<PodEstimate, Ba
         .map_err(|bad| BadValue { field: format!("{} pod's {}", side.name(), bad.field), ..bad })?;
     for (resource, amount) in (&total - &own).iter().filter(|(resource, _)| **resource != Resource::Pods) {
         let source = "pod template and other containers".to_owned();
-        parts.push(Part { what: "sidecars", resource: resource.clone(), amount, source });
+        parts.push(Part { what: PartKind::Sidecars, resource: resource.clone(), amount, source });
     }
     Ok(PodEstimate { parts, total })
 }
@@ -85,13 +116,17 @@ fn cpu(settings: &Settings, side: Side) -> Result<Part, BadValue> {
         settings.text(key).map(parse).transpose().map_err(|problem| settings.bad(key, problem.to_string()))
     };
     let (cores_key, request_key) = (format!("spark.{role}.cores"), format!("spark.kubernetes.{role}.request.cores"));
-    let cores = settings.integer(&cores_key)?;
+    let cores = if side == Side::Driver && settings.version.allows_fractions_of_driver_cores() {
+        millicores(&cores_key)?
+    } else {
+        settings.integer(&cores_key)?.map(|cores| Amount::from(cores) * 1000)
+    };
     if cores.is_some_and(|cores| cores <= 0) {
         return Err(settings.bad(&cores_key, "must be at least 1"));
     }
     let (amount, source) = match (millicores(&request_key)?, cores) {
         (Some(request), _) => (request, request_key),
-        (None, Some(cores)) => (Amount::from(cores) * 1000, cores_key),
+        (None, Some(cores)) => (cores, cores_key),
         (None, None) => (1000, DEFAULT.to_owned()),
     };
     let limit_key = format!("spark.kubernetes.{role}.limit.cores");
@@ -99,10 +134,10 @@ fn cpu(settings: &Settings, side: Side) -> Result<Part, BadValue> {
     if below_request && side == Side::Executor && settings.version >= Version(4, 1) {
         return Err(settings.bad(&limit_key, "is below the executor's CPU request"));
     }
-    Ok(Part { what: "cpu", resource: Resource::Cpu, amount, source })
+    Ok(Part { what: PartKind::Cpu, resource: Resource::Cpu, amount, source })
 }
 
-fn memory_part(what: &'static str, mebibytes: Amount, source: impl Into<String>) -> Part {
+fn memory_part(what: PartKind, mebibytes: Amount, source: impl Into<String>) -> Part {
     Part {
         what,
         resource: Resource::Memory,
@@ -118,8 +153,8 @@ fn memory(submission: &Submission, side: Side) -> Result<Vec<Part>, BadValue> {
         Some(_) if settings.bytes(settings.raw(&heap_key).unwrap_or_default(), 1).unwrap_or(0) == 0 => {
             return Err(settings.bad(&heap_key, "must be a size above 0, written out"));
         }
-        Some(heap) => memory_part("heap", heap, heap_key),
-        None => memory_part("heap", 1024, DEFAULT),
+        Some(heap) => memory_part(PartKind::Heap, heap, heap_key),
+        None => memory_part(PartKind::Heap, 1024, DEFAULT),
     };
     let overhead = overhead(submission, side, heap.amount / MIB)?;
     let mut parts = vec![heap, overhead];
@@ -129,7 +164,7 @@ fn memory(submission: &Submission, side: Side) -> Result<Vec<Part>, BadValue> {
 
     const PYSPARK: &str = "spark.executor.pyspark.memory";
     let pyspark = settings.mebibytes(PYSPARK, MIB)?.filter(|_| submission.language == Language::Python);
-    parts.extend(pyspark.map(|size| memory_part("pyspark", size, PYSPARK)));
+    parts.extend(pyspark.map(|size| memory_part(PartKind::PySpark, size, PYSPARK)));
 
     const OFF_HEAP: &str = "spark.memory.offHeap.size";
     let off_heap = settings.mebibytes(OFF_HEAP, 1)?.unwrap_or(0);
@@ -137,7 +172,7 @@ fn memory(submission: &Submission, side: Side) -> Result<Vec<Part>, BadValue> {
         if off_heap == 0 {
             return Err(settings.bad(OFF_HEAP, "must be at least 1m with off-heap enabled; a bare number is bytes"));
         }
-        parts.push(memory_part("off-heap", off_heap, OFF_HEAP));
+        parts.push(memory_part(PartKind::OffHeap, off_heap, OFF_HEAP));
     }
     Ok(parts)
 }
@@ -161,15 +196,15 @@ fn overhead(submission: &Submission, side: Side, heap: Amount) -> Result<Part, B
 
     for key in [format!("spark.{role}.memoryOverhead"), format!("spark.yarn.{role}.memoryOverhead")] {
         if let Some(stated) = settings.mebibytes(&key, MIB)? {
-            return Ok(memory_part("overhead", stated, key));
+            return Ok(memory_part(PartKind::Overhead, stated, key));
         }
     }
     // Spark multiplies in f64 and truncates, so 0.29 × 3000 is 869, not 870.
     let by_factor = (factor * heap as f64) as Amount;
     Ok(match minimum {
-        Some(minimum) if minimum > by_factor => memory_part("overhead", minimum, minimum_key),
-        None if by_factor < 384 => memory_part("overhead", 384, "default minimum"),
-        _ => memory_part("overhead", by_factor, format!("{factor} × heap, {factor_source}")),
+        Some(minimum) if minimum > by_factor => memory_part(PartKind::Overhead, minimum, minimum_key),
+        None if by_factor < 384 => memory_part(PartKind::Overhead, 384, "default minimum"),
+        _ => memory_part(PartKind::Overhead, by_factor, format!("{factor} × heap, {factor_source}")),
     })
 }
 
@@ -191,7 +226,7 @@ fn devices(settings: &Settings, side: Side) -> Result<Vec<Part>, BadValue> {
         if amount > 0 {
             let vendor = settings.raw(&vendor_key).ok_or_else(|| settings.bad(&vendor_key, "must be set"))?;
             let resource = Resource::named(&format!("{}/{name}", vendor.trim()));
-            parts.push(Part { what: "device", resource, amount: amount.into(), source: amount_key });
+            parts.push(Part { what: PartKind::Device, resource, amount: amount.into(), source: amount_key });
         }
     }
     Ok(parts)

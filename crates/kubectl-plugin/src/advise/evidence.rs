@@ -105,7 +105,7 @@ impl Evidence<'_> {
                     total.map_or("-".to_owned(), |it| format!("{:.2}", it.mean_slowdown)),
                 ]
             };
-            text += &table("HARD TRIED\tP95 WAIT\tSLOWDOWN", proposal.trials.iter().map(row))?;
+            text += &table(&["HARD TRIED", "P95 WAIT", "SLOWDOWN"], proposal.trials.iter().map(row))?;
         }
         for note in &self.all_notes() {
             text += &format!("\n{}", crate::output::printable(note));

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 use clap::Args;
 use indicatif::ProgressBar;
-use jiff::SignedDuration;
+
 use sparkquota_footprint::launcher::Object;
 use sparkquota_ledger::{Millis, PoolRules, QuotaKey, QuotaRules};
 use sparkquota_simulator::advice::{self, Goal, Outcome, Progress};
@@ -18,9 +18,8 @@ use sparkquota_simulator::replay::Replay;
 
 use evidence::Evidence;
 
-use crate::Fine;
 use crate::cluster::{self, Access};
-use crate::output::{Format, List, printable};
+use crate::output::{Format, List, Verdict, printable};
 use crate::past::{Jobs, Past};
 use crate::quota_file::{self, Stated};
 
@@ -30,7 +29,7 @@ const NEW_QUOTA: &str = "spark";
 #[derive(Args)]
 pub struct Arguments {
     /// 95% of each quota's jobs are to start within this time, as in 30s, 5m or 2h
-    #[arg(long, visible_alias = "p95-wait", value_name = "TIME", default_value = "5m", value_parser = time)]
+    #[arg(long, visible_alias = "p95-wait", value_name = "TIME", default_value = "5m", value_parser = crate::dates::parse_duration)]
     wait: Millis,
     #[command(flatten)]
     jobs: Jobs,
@@ -48,12 +47,6 @@ pub struct Arguments {
     all_runs: bool,
 }
 
-fn time(text: &str) -> Result<Millis, &'static str> {
-    let seconds = text.parse().ok().map(SignedDuration::from_secs);
-    let time = seconds.or_else(|| text.parse().ok()).filter(|time| !time.is_negative());
-    time.and_then(|time| time.as_millis().try_into().ok()).ok_or("write a time such as 30s, 5m or 2h")
-}
-
 struct Bar(ProgressBar);
 
 impl Progress for Bar {
@@ -66,7 +59,7 @@ impl Progress for Bar {
     }
 }
 
-pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Result<Fine> {
+pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Result<Verdict> {
     let mut past = arguments.jobs.read(access).await?;
     let mut stated = past.after_applying(quota_file::read(&arguments.files, &past.namespace)?);
     cover_every_job(&mut stated, &mut past)?;
@@ -86,7 +79,7 @@ pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Resu
     if format == Format::Json {
         let mut list = serde_json::to_value(List::of(&manifests))?;
         list["evidence"] = evidence.data();
-        format.print(&list, || Ok(String::new()))?;
+        format.print_data(&list)?;
     } else {
         let comments = evidence
             .text()?
@@ -96,7 +89,7 @@ pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Resu
         let documents = manifests.iter().map(|it| Ok(format!("---\n{}", serde_saphyr::to_string(it)?)));
         crate::output::write(&std::iter::once(Ok(comments)).chain(documents).collect::<Result<String>>()?)?;
     }
-    Ok(advice.iter().all(|advice| !matches!(advice.outcome, Outcome::OutOfReach(_))))
+    Ok(Verdict::problem_if(advice.iter().any(|advice| matches!(advice.outcome, Outcome::OutOfReach(_)))))
 }
 
 /// Adds a quota to each namespace that has a job without one.

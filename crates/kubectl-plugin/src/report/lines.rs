@@ -148,7 +148,7 @@ pub fn print_groups(
         more.insert("cpu_used_percent".to_owned(), json!(group.counts.cpu.percent()));
         items.extend(lines_of(group).into_iter().map(|line| Line { more: more.clone(), ..line }));
     }
-    format.print(&Items { items }, || Ok(String::new()))
+    format.print_data(&Items { items })
 }
 
 fn for_people(groups: &[Group], by: &By, prices: Option<&Prices>, all_namespaces: bool) -> Result<String> {
@@ -178,8 +178,5 @@ fn for_people(groups: &[Group], by: &By, prices: Option<&Prices>, all_namespaces
         cells.extend(prices.map(|prices| number(prices.cost(&group.hours))));
         cells
     };
-    table(
-        &header.iter().map(|name| output::printable(name).to_uppercase()).collect::<Vec<_>>().join("\t"),
-        groups.iter().map(row),
-    )
+    table(&header, groups.iter().map(row))
 }

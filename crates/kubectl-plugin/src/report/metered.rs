@@ -37,10 +37,10 @@ pub async fn print(cluster: &Cluster, format: Format, prices: Option<&Prices>) -
     match format {
         Format::Table if items.is_empty() => note(&format!("No metered SparkQuota found{}.", cluster.scope())),
         Format::Table => {
-            output::write(&table(&header.join("\t").to_uppercase(), items.iter().map(|line| line.cells(2, None)))?)?;
+            output::write(&table(&header, items.iter().map(|line| line.cells(2, None)))?)?;
         }
         Format::Csv => output::write(&output::csv(header, items.iter().map(|line| line.cells(6, None)))?)?,
-        _ => format.print(&Items { items }, || Ok(String::new()))?,
+        _ => format.print_data(&Items { items })?,
     }
     Ok(())
 }

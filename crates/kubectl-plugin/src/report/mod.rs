@@ -40,8 +40,9 @@ pub struct Arguments {
 pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Result<()> {
     let Arguments { by, dates, pricing, sort_by } = arguments;
     dates.check()?;
-    let (cluster, prices) = (access.connect().await?, pricing.price.as_ref());
+    let (cluster, prices) = (access.connect_unchecked().await?, pricing.price.as_ref());
     if by.is_none() && !dates.is_given() && sort_by.is_none() && format != Format::Html {
+        cluster.check_namespace().await?;
         return metered::print(&cluster, format, prices).await;
     }
     let by = by.clone().unwrap_or(if format == Format::Html { By::Namespace } else { By::Quota });

@@ -14,9 +14,9 @@ use sparkquota_simulator::summary::{Run, Summary};
 pub use tables::Comparison;
 
 use crate::cluster::Access;
-use crate::output::{self, Format, note};
+use crate::output::{self, Format, Verdict, note};
 use crate::past::Jobs;
-use crate::{Fine, quota_file};
+use crate::quota_file;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -44,7 +44,7 @@ struct Answer<'a> {
     runs: Option<&'a [Run]>,
 }
 
-pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Result<Fine> {
+pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Result<Verdict> {
     let past = arguments.jobs.read(access).await?;
     let stated = past.after_applying(quota_file::read(&arguments.files, &past.namespace)?);
     let mut levels: Vec<_> = stated.into_iter().map(|stated| stated.level).collect();
@@ -80,7 +80,7 @@ pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Resu
     if format == Format::Table {
         proposed.notes.iter().for_each(|text| note(&format!("note: {text}")));
     }
-    Ok(proposed.total.never_finished == 0)
+    Ok(Verdict::problem_if(proposed.total.never_finished > 0))
 }
 
 fn note_on_stuck(summary: &Summary) -> Option<String> {

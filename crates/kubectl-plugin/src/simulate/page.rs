@@ -79,7 +79,7 @@ fn bars<'a>(title: &str, all: impl Iterator<Item = (String, &'a Figures)>) -> Re
 fn table(table: &Table) -> Html {
     html! {
         div.card { table {
-            tr { @for name in table.header.split('\t') { th { (name.to_lowercase()) } } }
+            tr { @for name in &table.header { th { (name.to_lowercase()) } } }
             @for row in &table.rows { tr { @for cell in row { td { (printable(cell)) } } } }
         } }
     }

@@ -11,7 +11,7 @@ use crate::output::table;
 
 /// Of users, and of jobs that never finish. `-o json` has all.
 const ROWS_SHOWN: usize = 20;
-const FIGURES: &str = "JOBS\tWAITED\tMEAN WAIT\tP95 WAIT\tMAX WAIT\tSLOWDOWN\tEVICTIONS";
+const FIGURES: &[&str] = &["JOBS", "WAITED", "MEAN WAIT", "P95 WAIT", "MAX WAIT", "SLOWDOWN", "EVICTIONS"];
 
 pub struct Comparison<'a> {
     pub today: Option<&'a Summary>,
@@ -19,8 +19,7 @@ pub struct Comparison<'a> {
 }
 
 pub struct Table {
-    /// Its names are separated by tabs.
-    pub header: String,
+    pub header: Vec<&'static str>,
     pub rows: Vec<Vec<String>>,
 }
 
@@ -82,7 +81,7 @@ impl Comparison<'_> {
             rows.push(row(name, before, proposed));
         }
         rows.push(row("total".to_owned(), self.today.map(|today| &today.total), &self.proposed.total));
-        Table { header: format!("QUOTA\t{FIGURES}\tCPU USE"), rows }
+        Table { header: [&["QUOTA"], FIGURES, &["CPU USE"]].concat(), rows }
     }
 
     /// Those who would wait longest come first.
@@ -97,7 +96,7 @@ impl Comparison<'_> {
             rows.push(cells);
         }
         rows.extend(more_rows(users.len()));
-        Table { header: format!("USER\t{FIGURES}"), rows }
+        Table { header: [&["USER"], FIGURES].concat(), rows }
     }
 
     /// `None` if every job finishes.
@@ -113,7 +112,7 @@ impl Comparison<'_> {
             rows.push(vec![format!("{namespace}/{name}"), user_name(user), runs.to_string(), why.to_string()]);
         }
         rows.extend(more_rows(kinds.len()));
-        (!rows.is_empty()).then(|| Table { header: "NEVER FINISHES\tUSER\tRUNS\tWHY".to_owned(), rows })
+        (!rows.is_empty()).then(|| Table { header: vec!["NEVER FINISHES", "USER", "RUNS", "WHY"], rows })
     }
 
     fn each_job(&self) -> Table {
@@ -132,7 +131,7 @@ impl Comparison<'_> {
             ]
         };
         let place = if self.today.is_some() { "SUBMITTED" } else { "LINE" };
-        let header = format!("{place}\tNAMESPACE\tNAME\tUSER\tWAIT\tSLOWDOWN\tEVICTIONS");
+        let header = vec![place, "NAMESPACE", "NAME", "USER", "WAIT", "SLOWDOWN", "EVICTIONS"];
         Table { header, rows: self.proposed.runs.iter().map(row).collect() }
     }
 }

@@ -134,7 +134,13 @@ pub(crate) fn level_report(usage: &Usage, id: LevelId) -> LevelReport {
 }
 
 fn owner_of(usage: &Usage, app: &App) -> Option<Uid> {
-    match usage.workloads().run_of(app.lead(usage.workloads().pods())?)?.key() {
+    let lead = app.lead(usage.workloads().pods())?;
+    // An executor without an owner stays in the run of a driver that is gone, and a new process could not tell whose.
+    let shape = usage.workloads().pods()[lead].shape();
+    if shape.role == sparkquota_footprint::Role::Executor && shape.owner.is_none() {
+        return None;
+    }
+    match usage.workloads().run_of(lead)?.key() {
         RunKey::Owner(uid) => Some(*uid),
         RunKey::Selector(_) => None,
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use sparkquota_footprint::launcher::{Declared, Kind, Launcher, Object};
+use sparkquota_footprint::launcher::{Declared, Kind, Object};
 use sparkquota_footprint::pod::{PodSpec, PodStatus};
 use sparkquota_footprint::{Resources, Uid, marks};
 use sparkquota_ledger::{Outlook, QuotaKey, Reason, Resize, Sharing};
@@ -45,14 +45,14 @@ impl Validator {
     pub fn answer(&self, request: &mut Request) -> Value {
         request.object.metadata.namespace.clone_from(&request.namespace);
         match (request.launcher_kind(), request.kind.kind.as_str()) {
-            (Some(kind), _) => self.application(kind, request),
+            (Some(kind), _) if (kind.predicts)(&request.object) => self.application(kind, request),
             (None, "SparkQuota") => allow(self.quota_warnings(&request.object, request.old_object.as_ref())),
             (None, "SparkQuotaPool") => allow(self.pool_warnings(&PoolObject::of(&request.object).rules.sharing)),
             (None, "Pod") => match self.resize(request) {
                 Ok(()) => allow(Vec::new()),
                 Err(why) => refuse(&format!("exceeded SparkQuota: {why}"), Vec::new()),
             },
-            (None, _) => allow(Vec::new()),
+            _ => allow(Vec::new()),
         }
     }
 
@@ -70,8 +70,7 @@ impl Validator {
             warnings.push(format!("This application cannot be sized, and will likely fail. {bad}."));
         }
 
-        let would_run =
-            request.old_object.is_none() && kind.launcher != Launcher::KubeflowSchedule && declared.stage.is_live();
+        let would_run = request.old_object.is_none() && !kind.launcher.is_schedule() && declared.stage.is_live();
         let outlook = self.foresee(declared, would_run && !request.dry_run);
         let Some(outlook) = outlook.filter(|outlook| outlook.enforced) else { return allow(warnings) };
         for timeout in timeouts {

@@ -9,7 +9,7 @@ use http::Method;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
-use kube::Client;
+use kube::{Api, Client};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use sparkquota_footprint::launcher::Object;
@@ -36,8 +36,8 @@ impl fmt::Display for Gate {
 /// What is registered to add the gate to new pods.
 pub async fn find_gate(client: &Client) -> Result<Option<Gate>, Failure> {
     let group = "/apis/admissionregistration.k8s.io";
-    let path = format!("{group}/v1/mutatingwebhookconfigurations/{WEBHOOK_CONFIGURATION}");
-    let webhooks = api::get::<MutatingWebhookConfiguration>(client, &path).await?.and_then(|found| found.webhooks);
+    let configuration = Api::<MutatingWebhookConfiguration>::all(client.clone()).get_opt(WEBHOOK_CONFIGURATION).await?;
+    let webhooks = configuration.and_then(|found| found.webhooks);
     let mut trusted = webhooks.iter().flatten().filter(|webhook| webhook.client_config.ca_bundle.is_some());
     if trusted.any(|webhook| webhook.name.starts_with("pods.")) {
         return Ok(Some(Gate::Webhook));

@@ -1,5 +1,7 @@
 //! Ends enforcement without the engine: for uninstalling, and for an emergency.
 
+use std::fmt;
+
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
@@ -13,8 +15,9 @@ use sparkquota_footprint::marks;
 use sparkquota_ledger::QuotaKey;
 
 use super::label::label;
-use crate::api::{self, Failure, Listing};
-use crate::status::{API_VERSION, Kind, Target};
+use crate::Source;
+use crate::api::{self, Failure};
+use crate::stored::{Kind, Target};
 use crate::write::pods::release_patch;
 
 /// Takes our label off every namespace, and returns how many had it.
@@ -30,7 +33,7 @@ pub async fn remove_labels(client: &Client) -> Result<usize, Failure> {
 
 /// No operator may be left to correct a status that says `Enforcing`.
 pub async fn mark_uninstalled(client: &Client) -> Result<(), Failure> {
-    let quotas: Vec<Object> = api::list(client, &format!("/apis/{API_VERSION}/sparkquotas"), Listing::Whole).await?;
+    let quotas: Vec<Object> = Source::Quotas.list(client, None, "").await?;
     let mark = async |quota: Object| {
         let mut status: LevelStatus = quota.status().unwrap_or_default();
         let is_enforcing = |it: &&mut Condition| it.type_ == Kind::Enforcing.name() && it.status != "False";
@@ -48,40 +51,54 @@ pub async fn mark_uninstalled(client: &Client) -> Result<(), Failure> {
     outcomes.into_iter().filter_map(Result::err).find(|failure| !failure.is(404)).map_or(Ok(()), Err)
 }
 
-/// Lifts our gate from every held pod that `wanted` picks, whatever the quota, and returns them as `namespace/name`.
-pub async fn release_all(
+pub struct HeldPod {
+    namespace: String,
+    name: String,
+    uid: String,
+}
+
+impl fmt::Display for HeldPod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// The pods with our gate that `wanted` picks, in one namespace or in all.
+pub async fn held_pods(
     client: &Client,
     namespace: Option<&str>,
-    dry_run: bool,
     wanted: impl Fn(&Pod) -> bool,
-) -> Result<Vec<String>, Failure> {
-    let pods = namespace
-        .map_or_else(|| Api::<Pod>::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace));
-    let mut params = ListParams::default().labels(marks::SPARK_ROLE).fields("spec.nodeName=").limit(200);
-    let is_held = |pod: &Pod| {
-        pod.spec.iter().flat_map(|spec| spec.scheduling_gates.iter().flatten()).any(|gate| gate.name == marks::GATE)
+) -> Result<Vec<HeldPod>, Failure> {
+    let pods: Api<Pod> = match namespace {
+        Some(namespace) => Api::namespaced(client.clone(), namespace),
+        None => Api::all(client.clone()),
     };
-    let (mut released, mut refused) = (Vec::new(), None);
+    let mut params = ListParams::default().labels(marks::SPARK_ROLE).fields("spec.nodeName=").limit(200);
+    let mut held = Vec::new();
     loop {
         let page = pods.list(&params).await?;
-        let releases = page.items.into_iter().filter(|pod| is_held(pod) && wanted(pod)).map(async |pod| {
-            let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
-            let path =
-                format!("/api/v1/namespaces/{namespace}/pods/{name}{}", if dry_run { "?dryRun=All" } else { "" });
-            let patch = release_patch(&pod.uid().unwrap_or_default(), None);
-            api::patch(client, &path, api::STRATEGIC_PATCH, &patch).await.map(|_| format!("{namespace}/{name}"))
-        });
-        let mut releases = stream::iter(releases).buffered(16);
-        // One refusal must not leave the rest held.
-        while let Some(outcome) = releases.next().await {
-            match outcome {
-                Ok(name) => released.push(name),
-                Err(failure) => refused = refused.or((!failure.is(404)).then_some(failure)),
+        for pod in page.items {
+            let mut gates = pod.spec.iter().flat_map(|spec| spec.scheduling_gates.iter().flatten());
+            if gates.any(|gate| gate.name == marks::GATE) && wanted(&pod) {
+                let (namespace, uid) = (pod.namespace().unwrap_or_default(), pod.uid().unwrap_or_default());
+                held.push(HeldPod { namespace, name: pod.name_any(), uid });
             }
         }
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
-            return refused.map_or(Ok(released), Err);
+            return Ok(held);
         }
     }
+}
+
+/// Lifts our gate, whatever the quota. Returns those that still existed, as `namespace/name`.
+pub async fn release_all(client: &Client, pods: &[HeldPod], is_dry_run: bool) -> Result<Vec<String>, Failure> {
+    let query = if is_dry_run { "?dryRun=All" } else { "" };
+    let releases = pods.iter().map(async |pod| {
+        let path = format!("/api/v1/namespaces/{}/pods/{}{query}", pod.namespace, pod.name);
+        api::patch(client, &path, api::STRATEGIC_PATCH, &release_patch(&pod.uid, None)).await.map(|_| pod.to_string())
+    });
+    // One refusal must not leave the rest held.
+    let outcomes: Vec<_> = stream::iter(releases).buffered(16).collect().await;
+    outcomes.into_iter().filter(|outcome| !outcome.as_ref().is_err_and(|failure| failure.is(404))).collect()
 }

@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 
 use store::ApiStore;
 
-use crate::write::Pen;
+use crate::leader_client::LeaderClient;
 use crate::{Health, View, cpu_use};
 
 /// Updates under way at once: as a rule, and while the process stops.
@@ -48,7 +48,7 @@ struct Term {
     is_ending: bool,
 }
 
-pub(crate) struct Historian {
+pub(crate) struct HistoryWriter {
     recorder: Recorder,
     pause: Millis,
     runtime: Handle,
@@ -56,7 +56,7 @@ pub(crate) struct Historian {
     tasks: JoinSet<Done>,
 }
 
-impl Historian {
+impl HistoryWriter {
     pub fn new(settings: &HistorySettings) -> Self {
         let pause = Millis::from(settings.seconds) * 1000;
         let recorder = Recorder::new(Limits { cap: settings.cap, pause });
@@ -73,7 +73,7 @@ impl Historian {
     }
 
     /// Starts what is due. Returns when something next is.
-    pub fn run(&mut self, view: &View, pen: &Pen) -> Option<Millis> {
+    pub fn run(&mut self, view: &View, leader: &LeaderClient) -> Option<Millis> {
         let now = view.now;
         let term = self.term.get_or_insert_with(|| {
             let statuses = view.quotas.iter().map(|(key, quota)| (key.clone(), quota.record.meter.clone()));
@@ -81,22 +81,22 @@ impl Historian {
             Term { next_list: Some(now), next_sample: Some(now + self.pause / 4), ..Term::default() }
         });
         if !self.recorder.has_learned() && term.next_list.take_if(|due| *due <= now).is_some() {
-            let client = pen.client.clone();
+            let client = leader.client.clone();
             self.tasks.spawn_on(async move { Done::Listed(store::list_known(&client).await) }, &self.runtime);
         }
         if term.next_sample.take_if(|due| *due <= now).is_some() {
-            let client = pen.client.clone();
+            let client = leader.client.clone();
             self.tasks.spawn_on(async move { Done::Sampled(cpu_use::sample(&client, None).await.ok()) }, &self.runtime);
         }
         if term.next_gauges <= now {
             term.next_gauges = now + 1000;
             let failing = self.recorder.failing().max((term.failed_lists > LISTS_EXCUSED).into());
-            pen.health.set_history(self.recorder.size(), failing);
+            leader.health.set_history(self.recorder.size(), failing);
         }
         let most = if term.is_ending { AT_ONCE_WHILE_ENDING } else { AT_ONCE };
         while term.updates < most {
             let Some(update) = self.recorder.next_update(&mut view.ledger()) else { return self.recorder.next_due() };
-            let store = ApiStore { pen: pen.clone(), namespace: update.namespace.clone() };
+            let store = ApiStore { leader: leader.clone(), namespace: update.namespace.clone() };
             term.updates += 1;
             self.tasks.spawn_on(async move { Done::Updated(update.carry_out(&store).await) }, &self.runtime);
         }

@@ -12,7 +12,7 @@ use sparkquota_history::{FORMAT, Object, Part, Place};
 use sparkquota_ledger::Millis;
 
 use crate::clock::timestamp;
-use crate::status::API_VERSION;
+use crate::stored::API_VERSION;
 
 /// `current`, `totals` or `runs`.
 pub const PART: &str = "sparkquota.io/part";

@@ -9,12 +9,12 @@ use sparkquota_history::{FORMAT, Known, Object, Page, Part, Place, Store, StoreE
 
 use super::objects::{self, FORMAT_LABEL, PART};
 use crate::api::{self, FROM_CACHE, Failure, Listing};
-use crate::write::Pen;
+use crate::leader_client::LeaderClient;
 
 const NOT_INSTALLED: &str = "its CRD is not installed: run `kubectl apply -f crds/`, or upgrade the Helm chart";
 
 pub(super) struct ApiStore {
-    pub pen: Pen,
+    pub leader: LeaderClient,
     pub namespace: Arc<str>,
 }
 
@@ -35,7 +35,7 @@ impl Store for ApiStore {
     }
 
     async fn read(&self, place: Place, part: Part) -> Result<Option<Stored>, StoreError> {
-        let read = api::get::<ApiObject>(&self.pen.client, &self.path(place, part)).await;
+        let read = api::get::<ApiObject>(&self.leader.client, &self.path(place, part)).await;
         let Some(stored) = read.map_err(|failure| self.failed("read", place, part, &failure))? else { return Ok(None) };
         match objects::decode(&stored) {
             Ok(object) => Ok(Some(Stored { object, version: stored.metadata.resource_version })),
@@ -51,7 +51,7 @@ impl Store for ApiStore {
         let path = format!("{path}?fieldManager=sparkquota");
         let body = objects::encode(place, &self.namespace, part, object, version);
         let write = async {
-            match api::write(&self.pen.client, method, &path, &body).await {
+            match api::write(&self.leader.client, method, &path, &body).await {
                 // It is as good as gone, and no fault of ours.
                 Err(failure) if failure.causes.iter().any(|cause| cause == "NamespaceTerminating") => {
                     Err(Failure { code: Some(404), ..failure })
@@ -59,7 +59,7 @@ impl Store for ApiStore {
                 written => written,
             }
         };
-        match self.pen.once("history", write).await {
+        match self.leader.write("history", write).await {
             Ok(_) => Ok(()),
             // With a version, 404 says that the object was deleted since it was read.
             Err(failure) if failure.is(409) || (failure.is(404) && version.is_some()) => Err(StoreError::Conflict),
@@ -69,14 +69,14 @@ impl Store for ApiStore {
     }
 
     async fn delete(&self, place: Place, part: Part) -> Result<(), StoreError> {
-        let deleted = self.pen.once("history", api::delete(&self.pen.client, &self.path(place, part))).await;
+        let deleted = self.leader.write("history", api::delete(&self.leader.client, &self.path(place, part))).await;
         deleted.map_err(|failure| self.failed("delete", place, part, &failure))
     }
 
     async fn pages(&self) -> Result<Vec<Page>, StoreError> {
         let collection = objects::collection(Place::Namespace, Some(&self.namespace));
         let path = format!("{collection}?labelSelector={PART}%3Druns,{FORMAT_LABEL}%3D{FORMAT}");
-        let listed = api::list(&self.pen.client, &path, Listing::Metadata).await;
+        let listed = api::list(&self.leader.client, &path, Listing::Metadata).await;
         let failed = |failure| StoreError::Failed(format!("cannot list history in {}: {failure}", self.namespace));
         let mut pages = Vec::new();
         for ApiObject { metadata, .. } in listed.map_err(failed)? {

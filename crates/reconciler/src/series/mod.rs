@@ -18,7 +18,7 @@ use counters::Counters;
 pub use counters::{COUNTED, WAIT_BUCKETS};
 
 use crate::amounts::{all_shown, shown};
-use crate::status::{Kind, Target};
+use crate::stored::{Kind, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
@@ -92,7 +92,7 @@ families! {
 
 /// The values of the label beside `resource`. One byte each, as there are so many samples.
 #[derive(Clone, Copy)]
-enum Word {
+enum LabelValue {
     None,
     Used,
     Reserved,
@@ -108,7 +108,7 @@ enum Word {
     Condition(Kind),
 }
 
-impl Word {
+impl LabelValue {
     fn text(self) -> &'static str {
         match self {
             Self::None => "",
@@ -130,14 +130,14 @@ impl Word {
 
 struct Sample {
     metric: Metric,
-    word: Word,
-    /// An index into the sheet's resources.
+    label_value: LabelValue,
+    /// An index into its owner's resources.
     resource: u16,
     value: f64,
 }
 
 /// All the series of one quota, pool or namespace.
-pub(crate) struct Sheet {
+pub(crate) struct Series {
     owner: Owner,
     /// Kubernetes' names and well-named resources need no escaping.
     labels: String,
@@ -145,21 +145,21 @@ pub(crate) struct Sheet {
     samples: Vec<Sample>,
 }
 
-impl Sheet {
+impl Series {
     fn new(owner: Owner, values: &[&str]) -> Self {
         let labels: Vec<_> =
             owner.labels().iter().zip(values).map(|(label, value)| format!("{label}=\"{value}\"")).collect();
         Self { owner, labels: labels.join(","), resources: Vec::new(), samples: Vec::new() }
     }
 
-    fn put(&mut self, metric: Metric, word: Word, value: f64) {
-        self.samples.push(Sample { metric, word, resource: 0, value });
+    fn put(&mut self, metric: Metric, label_value: LabelValue, value: f64) {
+        self.samples.push(Sample { metric, label_value, resource: 0, value });
     }
 
     fn put_each<'a>(
         &mut self,
         metric: Metric,
-        word: Word,
+        label_value: LabelValue,
         per: Amount,
         amounts: impl IntoIterator<Item = (&'a Resource, Amount)>,
     ) {
@@ -169,21 +169,21 @@ impl Sheet {
                 self.resources.len() - 1
             });
             let value = amount as f64 / (resource.scale() * per) as f64;
-            self.samples.extend(u16::try_from(at).ok().map(|resource| Sample { metric, word, resource, value }));
+            self.samples.extend(u16::try_from(at).ok().map(|resource| Sample { metric, label_value, resource, value }));
         }
     }
 
     fn put_totals(&mut self, totals: &Totals, limited: &Limits, unsizable: Option<usize>) {
         let states = [
-            (Word::Used, &totals.used),
-            (Word::Reserved, &totals.reserved),
-            (Word::Waiting, &totals.waiting),
-            (Word::Recurring, &totals.recurring),
+            (LabelValue::Used, &totals.used),
+            (LabelValue::Reserved, &totals.reserved),
+            (LabelValue::Waiting, &totals.waiting),
+            (LabelValue::Recurring, &totals.recurring),
         ];
         states.into_iter().for_each(|(state, amounts)| self.put_each(Metric::Usage, state, 1, shown(amounts, limited)));
-        self.put(Metric::Apps, Word::Running, totals.running_apps as f64);
-        self.put(Metric::Apps, Word::Waiting, totals.waiting_apps as f64);
-        unsizable.into_iter().for_each(|count| self.put(Metric::Apps, Word::Unsizable, count as f64));
+        self.put(Metric::Apps, LabelValue::Running, totals.running_apps as f64);
+        self.put(Metric::Apps, LabelValue::Waiting, totals.waiting_apps as f64);
+        unsizable.into_iter().for_each(|count| self.put(Metric::Apps, LabelValue::Unsizable, count as f64));
     }
 
     fn put_level<'a>(
@@ -193,58 +193,61 @@ impl Sheet {
         conditions: impl Iterator<Item = &'a Condition>,
     ) {
         self.put_totals(&level.totals, &level.available, unsizable);
-        self.put_each(Metric::Hard, Word::None, 1, level.hard.iter());
-        self.put_each(Metric::Available, Word::None, 1, level.available.iter());
-        self.put_each(Metric::Share, Word::Guaranteed, 1, level.guarantee.iter());
-        self.put_each(Metric::Share, Word::Fair, 1, level.fair_share.iter());
-        self.put_each(Metric::Share, Word::Steady, 1, level.steady_fair_share.iter());
+        self.put_each(Metric::Hard, LabelValue::None, 1, level.hard.iter());
+        self.put_each(Metric::Available, LabelValue::None, 1, level.available.iter());
+        self.put_each(Metric::Share, LabelValue::Guaranteed, 1, level.guarantee.iter());
+        self.put_each(Metric::Share, LabelValue::Fair, 1, level.fair_share.iter());
+        self.put_each(Metric::Share, LabelValue::Steady, 1, level.steady_fair_share.iter());
         for (kind, condition) in conditions.filter_map(|condition| Some((Kind::named(&condition.type_)?, condition))) {
-            self.put(Metric::Condition, Word::Condition(kind), f64::from(condition.status == "True"));
+            self.put(Metric::Condition, LabelValue::Condition(kind), f64::from(condition.status == "True"));
         }
     }
 
     pub fn of_pool(name: &str, level: &LevelReport, conditions: &[Condition]) -> Self {
-        let mut sheet = Self::new(Owner::Pool, &[name]);
-        sheet.put_level(level, None, conditions.iter());
-        sheet
+        let mut series = Self::new(Owner::Pool, &[name]);
+        series.put_level(level, None, conditions.iter());
+        series
     }
 
     pub fn of_quota(names: [&str; 2], rules: &QuotaRules, report: &QuotaReport, conditions: &[Condition]) -> Self {
-        let mut sheet = Self::new(Owner::Quota, &names);
+        let mut series = Self::new(Owner::Quota, &names);
         let applies = |condition: &&Condition| rules.enforce || condition.type_ != Kind::Enforcing.name();
-        sheet.put_level(&report.level, Some(report.unsizable.0), conditions.iter().filter(applies));
+        series.put_level(&report.level, Some(report.unsizable.0), conditions.iter().filter(applies));
         if rules.enforce {
-            sheet.put(Metric::Bypassed, Word::None, report.bypassed.0 as f64);
+            series.put(Metric::Bypassed, LabelValue::None, report.bypassed.0 as f64);
         }
         let seconds = |since: Millis| since as f64 / 1000.0;
-        report.waiting_since.into_iter().for_each(|since| sheet.put(Metric::WaitingSince, Word::None, seconds(since)));
+        report
+            .waiting_since
+            .into_iter()
+            .for_each(|since| series.put(Metric::WaitingSince, LabelValue::None, seconds(since)));
         if let Some((_, first)) = report.stuck.1.first() {
-            sheet.put(Metric::Stuck, Word::None, report.stuck.0 as f64);
-            sheet.put(Metric::StuckSince, Word::None, seconds(first.since));
+            series.put(Metric::Stuck, LabelValue::None, report.stuck.0 as f64);
+            series.put(Metric::StuckSince, LabelValue::None, seconds(first.since));
         }
         let (meter, allowance) = (&report.meter, &rules.budget.allowance);
-        sheet.put_each(Metric::Consumed, Word::None, HOUR, all_shown(&meter.total, allowance));
+        series.put_each(Metric::Consumed, LabelValue::None, HOUR, all_shown(&meter.total, allowance));
         if !allowance.is_empty() {
-            sheet.put(Metric::PeriodStart, Word::None, seconds(meter.period.start));
-            sheet.put(Metric::PeriodEnd, Word::None, seconds(meter.period.end));
+            series.put(Metric::PeriodStart, LabelValue::None, seconds(meter.period.start));
+            series.put(Metric::PeriodEnd, LabelValue::None, seconds(meter.period.end));
         }
-        sheet.put_each(Metric::Budget, Word::Allowed, HOUR, allowance.iter());
-        sheet.put_each(
+        series.put_each(Metric::Budget, LabelValue::Allowed, HOUR, allowance.iter());
+        series.put_each(
             Metric::Budget,
-            Word::Consumed,
+            LabelValue::Consumed,
             HOUR,
             allowance.map(|resource, _| meter.consumed.get(resource)).iter(),
         );
-        sheet
+        series
     }
 
     pub fn of_unmatched(namespace: &str, totals: &Totals, unsizable: usize) -> Self {
-        let mut sheet = Self::new(Owner::Unmatched, &[namespace]);
-        sheet.put_totals(totals, &Limits::NONE, Some(unsizable));
-        sheet
+        let mut series = Self::new(Owner::Unmatched, &[namespace]);
+        series.put_totals(totals, &Limits::NONE, Some(unsizable));
+        series
     }
 
-    fn sealed(mut self) -> Arc<Self> {
+    fn shrunk(mut self) -> Arc<Self> {
         self.samples.sort_by_key(|sample| sample.metric);
         self.samples.shrink_to_fit();
         Arc::new(self)
@@ -258,7 +261,7 @@ impl Sheet {
                 let value = if *label == "resource" {
                     self.resources[usize::from(sample.resource)].name()
                 } else {
-                    sample.word.text()
+                    sample.label_value.text()
                 };
                 out.extend([",", label, "=\"", value, "\""]);
             }
@@ -273,24 +276,24 @@ impl Sheet {
     }
 }
 
-/// The latest sheets. Empty on a standby.
+/// The latest series. Empty on a standby.
 #[derive(Default)]
-pub struct Board {
-    levels: Mutex<BTreeMap<Target, Arc<Sheet>>>,
-    unmatched: Mutex<Vec<Arc<Sheet>>>,
+pub struct SeriesRegistry {
+    levels: Mutex<BTreeMap<Target, Arc<Series>>>,
+    unmatched: Mutex<Vec<Arc<Series>>>,
     pub(crate) counters: Counters,
 }
 
-impl Board {
-    pub(crate) fn post(&self, target: &Target, sheet: Option<Sheet>) {
-        match sheet {
-            Some(sheet) => self.levels.lock().insert(target.clone(), sheet.sealed()),
+impl SeriesRegistry {
+    pub(crate) fn set(&self, target: &Target, series: Option<Series>) {
+        match series {
+            Some(series) => self.levels.lock().insert(target.clone(), series.shrunk()),
             None => self.levels.lock().remove(target),
         };
     }
 
-    pub(crate) fn post_unmatched(&self, sheets: impl Iterator<Item = Sheet>) {
-        *self.unmatched.lock() = sheets.map(Sheet::sealed).collect();
+    pub(crate) fn set_unmatched(&self, all_series: impl Iterator<Item = Series>) {
+        *self.unmatched.lock() = all_series.map(Series::shrunk).collect();
     }
 
     pub(crate) fn clear(&self) {
@@ -301,28 +304,28 @@ impl Board {
 
     /// Prometheus' text format, in pieces. No lock is held while they are made.
     pub fn text(&self) -> impl Iterator<Item = String> + use<> {
-        const SHEETS_PER_PIECE: usize = 256;
+        const OWNERS_PER_PIECE: usize = 256;
         let mut all: Vec<_> = self.levels.lock().values().cloned().collect();
         all.extend(self.unmatched.lock().iter().cloned());
-        let sheets = ALL.iter().flat_map(move |owner| {
-            let sheets: Arc<[Arc<Sheet>]> = all.iter().filter(|sheet| sheet.owner == *owner).cloned().collect();
+        let all_series = ALL.iter().flat_map(move |owner| {
+            let all_series: Arc<[Arc<Series>]> = all.iter().filter(|series| series.owner == *owner).cloned().collect();
             let families = FAMILIES.iter().enumerate().filter(|(_, family)| family.owners.contains(owner));
             families.flat_map(move |(index, family)| {
-                let sheets = sheets.clone();
-                (0..sheets.len()).step_by(SHEETS_PER_PIECE).map(move |start| {
+                let all_series = all_series.clone();
+                (0..all_series.len()).step_by(OWNERS_PER_PIECE).map(move |start| {
                     let mut out = String::new();
                     if start == 0 {
                         let name = [owner.prefix(), family.name].concat();
                         out = format!("# HELP {name} {}\n# TYPE {name} {}\n", family.help, family.kind());
                     }
-                    sheets[start..]
+                    all_series[start..]
                         .iter()
-                        .take(SHEETS_PER_PIECE)
-                        .for_each(|sheet| sheet.write(index, family, &mut out));
+                        .take(OWNERS_PER_PIECE)
+                        .for_each(|series| series.write(index, family, &mut out));
                     out
                 })
             })
         });
-        sheets.chain(self.counters.text())
+        all_series.chain(self.counters.text())
     }
 }

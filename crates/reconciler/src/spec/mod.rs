@@ -19,10 +19,11 @@ use sparkquota_ledger::{
 };
 
 pub(crate) use controls::store_pause;
-pub(crate) use template::{TemplateObject, Templated};
+pub use template::TemplateObject;
+pub(crate) use template::Templated;
 
 use crate::amounts;
-use crate::status::{Kind, Record};
+use crate::stored::{Kind, Record};
 
 #[derive(Clone, Debug)]
 pub struct QuotaObject {
@@ -156,7 +157,7 @@ impl QuotaObject {
                 calendar: Calendar { period, zone },
                 allowance: amounts::read("spec.budget.hours", &budget.hours, HOUR, problems),
             },
-            start_timeout: millis(spec.start_timeout_seconds),
+            start_timeout: spec.start_timeout_seconds.map_or(QuotaRules::default().start_timeout, millis),
             reclaim_idle_after: spec.reclaim_idle_after_seconds.map(millis),
             max_wait: spec.max_wait_seconds.map(millis),
             max_run: spec.max_run_seconds.map(millis),

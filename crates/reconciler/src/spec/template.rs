@@ -41,7 +41,7 @@ impl Templated {
 }
 
 #[derive(Debug)]
-pub(crate) struct TemplateObject {
+pub struct TemplateObject {
     pub generation: i64,
     /// `None` if its spec has problems. Its quotas then stay as they are.
     pub selector: Option<Selector>,

@@ -5,18 +5,13 @@ use sparkquota_footprint::quantity::abbreviate;
 use sparkquota_footprint::{Amount, BadValue, Resource};
 use sparkquota_ledger::{LevelReport, Problem, QuotaReport, describe_pause};
 
-use super::kind::{Kind, OBSERVING};
-use super::metering::hours;
 use crate::clock::timestamp;
 use crate::enforcement::Enforcement;
+use crate::stored::metering::hours;
+use crate::stored::{Kind, OBSERVING};
 use crate::{QuotaObject, RulesFrom, View};
 
 const ONE_AT_A_TIME: &str = "meanwhile one application runs at a time, on its floor";
-
-/// Whether a stored status was written under mode Enforce.
-pub(super) fn was_enforcing(status: &LevelStatus) -> bool {
-    status.conditions.iter().any(|it| it.type_ == Kind::Enforcing.name() && it.reason != OBSERVING)
-}
 
 /// The reasons for which a quota or a pool is not in the pool that it names.
 const UNLINKED: [&str; 4] = ["PoolNotFound", "Cycle", "TooDeep", "ObserveInPool"];
@@ -27,14 +22,14 @@ pub fn stands_alone(status: &LevelStatus) -> bool {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Finding {
+pub(super) struct ConditionState {
     pub kind: Kind,
     pub status: &'static str,
     pub reason: &'static str,
     pub message: String,
 }
 
-impl Finding {
+impl ConditionState {
     fn new(kind: Kind, holds: bool, reason: &'static str, message: impl Into<String>) -> Self {
         Self { kind, status: if holds { "True" } else { "False" }, reason, message: message.into() }
     }
@@ -57,12 +52,17 @@ pub(super) fn fullness(level: &LevelReport) -> Vec<(&Resource, Amount, Amount, A
     limits
 }
 
-pub(super) fn of_pool(view: &View, name: &str, level: &LevelReport) -> Vec<Finding> {
+pub(super) fn of_pool(view: &View, name: &str, level: &LevelReport) -> Vec<ConditionState> {
     /// Pools have no `warnAtPercent`.
     const WARNS_AT: u32 = 80;
     let Some(pool) = view.pool(name) else { return Vec::new() };
-    let no_nodes = (pool.nodes.is_some() && level.is_capacity_unknown)
-        .then(|| ("NoNodes", format!("No usable node matches capacityFrom.nodeSelector; {ONE_AT_A_TIME}.")));
+    let why = if view.lacks_nodes() {
+        "The operator cannot list nodes or their pods, and its log says why"
+    } else {
+        "No usable node matches capacityFrom.nodeSelector"
+    };
+    let no_nodes =
+        (pool.nodes.is_some() && level.is_capacity_unknown).then(|| ("NoNodes", format!("{why}; {ONE_AT_A_TIME}.")));
     let missing = missing_pool(view, name).or_else(|| missing_pool(view, level.parent.as_ref()?));
     of_level(level, (&pool.problems, pool.source), missing.or(no_nodes), WARNS_AT)
 }
@@ -77,7 +77,7 @@ fn of_level(
     (problems, source): (&[BadValue], RulesFrom),
     other: Option<(&'static str, String)>,
     warn_at: u32,
-) -> Vec<Finding> {
+) -> Vec<ConditionState> {
     let invalid: Vec<_> = problems.iter().take(5).map(|problem| format!("{problem}.")).collect();
     let unlinked = level.problem.as_ref().map(|problem| {
         let [missing_parent, cycle, too_deep, not_enforcing] = UNLINKED;
@@ -95,9 +95,9 @@ fn of_level(
         _ => " The rest of the spec applies.",
     };
     let invalid = (!invalid.is_empty()).then(|| ("InvalidSpec", invalid.join(" ") + in_force));
-    let mut findings = vec![match invalid.or(unlinked).or(other) {
-        Some((reason, message)) => Finding::new(Kind::Ready, false, reason, message),
-        None => Finding::new(Kind::Ready, true, "Counting", "The spec is in force."),
+    let mut states = vec![match invalid.or(unlinked).or(other) {
+        Some((reason, message)) => ConditionState::new(Kind::Ready, false, reason, message),
+        None => ConditionState::new(Kind::Ready, true, "Counting", "The spec is in force."),
     }];
 
     let limits = fullness(level);
@@ -113,21 +113,23 @@ fn of_level(
     } else {
         format!("Used and reserved: {}.", list(&|_, _, _| true))
     };
-    findings.push(match list(&|_, _, percent| percent >= warn_at.into()) {
-        near if near.is_empty() => Finding::new(Kind::NearLimit, false, "BelowThreshold", &all),
-        near => Finding::new(
+    states.push(match list(&|_, _, percent| percent >= warn_at.into()) {
+        near if near.is_empty() => ConditionState::new(Kind::NearLimit, false, "BelowThreshold", &all),
+        near => ConditionState::new(
             Kind::NearLimit,
             true,
             "AboveThreshold",
             format!("At {warn_at}% or more: {near} used and reserved."),
         ),
     });
-    findings.push(match list(&|resource, taken, _| Some(taken) > level.tolerated.get(resource)) {
-        over if over.is_empty() => Finding::new(Kind::Exceeded, false, "WithinLimit", all),
-        over => Finding::new(Kind::Exceeded, true, "OverLimit", format!("Over the limit: {over} used and reserved.")),
+    states.push(match list(&|resource, taken, _| Some(taken) > level.tolerated.get(resource)) {
+        over if over.is_empty() => ConditionState::new(Kind::Exceeded, false, "WithinLimit", all),
+        over => {
+            ConditionState::new(Kind::Exceeded, true, "OverLimit", format!("Over the limit: {over} used and reserved."))
+        }
     });
     if let Some((whose, pause)) = &level.pause {
-        findings.push(Finding::new(
+        states.push(ConditionState::new(
             Kind::Paused,
             true,
             "Paused",
@@ -137,9 +139,9 @@ fn of_level(
     if level.oversubscribed {
         let message =
             format!("Guarantees add up to more than there is, so this one is scaled to {}.", level.guarantee.to_list());
-        findings.push(Finding::new(Kind::Oversubscribed, true, "GuaranteeScaled", message));
+        states.push(ConditionState::new(Kind::Oversubscribed, true, "GuaranteeScaled", message));
     }
-    findings
+    states
 }
 
 pub(super) fn of_quota(
@@ -147,7 +149,7 @@ pub(super) fn of_quota(
     quota: &QuotaObject,
     report: &QuotaReport,
     enforcement: &Enforcement,
-) -> Vec<Finding> {
+) -> Vec<ConditionState> {
     let shadowed = report.shadowed_by.as_ref().map(|rival| {
         (
             "NeverChosen",
@@ -165,19 +167,22 @@ pub(super) fn of_quota(
         )
     });
     let other = report.level.parent.as_ref().and_then(|pool| missing_pool(view, pool)).or(shadowed).or(no_metrics);
-    let mut findings = of_level(&report.level, (&quota.problems, quota.source), other, quota.warn_at_percent);
+    let mut states = of_level(&report.level, (&quota.problems, quota.source), other, quota.warn_at_percent);
 
-    findings.push(match &enforcement.in_place {
+    states.push(match &enforcement.in_place {
         _ if !quota.rules.enforce => {
-            Finding::new(Kind::Enforcing, false, OBSERVING, "Nothing is held under mode Observe.")
+            ConditionState::new(Kind::Enforcing, false, OBSERVING, "Nothing is held under mode Observe.")
         }
-        Some(Ok(gate)) => {
-            Finding::new(Kind::Enforcing, true, "Gated", format!("New drivers and executors are gated by {gate}."))
-        }
-        Some(Err((reason, message))) => Finding::new(Kind::Enforcing, false, reason, message),
-        None => Finding {
+        Some(Ok(gate)) => ConditionState::new(
+            Kind::Enforcing,
+            true,
+            "Gated",
+            format!("New drivers and executors are gated by {gate}."),
+        ),
+        Some(Err((reason, message))) => ConditionState::new(Kind::Enforcing, false, reason, message),
+        None => ConditionState {
             status: "Unknown",
-            ..Finding::new(Kind::Enforcing, false, "SettingUp", "The gate is being put in place.")
+            ..ConditionState::new(Kind::Enforcing, false, "SettingUp", "The gate is being put in place.")
         },
     });
     if report.level.parent.is_some() || quota.rules.preemption.policy.is_some() {
@@ -186,7 +191,7 @@ pub(super) fn of_quota(
             (report.starved.fair_share, "BelowFairShare", "below the threshold of its fair share"),
             (report.starved.app_share, "AppBelowShare", "with an application below the threshold of its share"),
         ];
-        findings.push(match starved.into_iter().find_map(|(since, reason, what)| Some((since?, reason, what))) {
+        states.push(match starved.into_iter().find_map(|(since, reason, what)| Some((since?, reason, what))) {
             Some((since, reason, what)) => {
                 let own_policy = quota.rules.preemption.policy.filter(|_| reason == "AppBelowShare");
                 let policy = own_policy.unwrap_or(report.level.preemption.policy);
@@ -196,13 +201,13 @@ pub(super) fn of_quota(
                     "Waiting {what} since {:.0}; it has {has}. The preemption policy is {policy:?}.",
                     timestamp(since)
                 );
-                Finding::new(Kind::Starved, true, reason, message)
+                ConditionState::new(Kind::Starved, true, reason, message)
             }
-            None => Finding::new(Kind::Starved, false, "Served", "It waits for nothing that it is entitled to."),
+            None => ConditionState::new(Kind::Starved, false, "Served", "It waits for nothing that it is entitled to."),
         });
     }
     // Under Observe a pause holds nothing.
-    findings.retain(|finding| quota.rules.enforce || finding.kind != Kind::Paused);
+    states.retain(|state| quota.rules.enforce || state.kind != Kind::Paused);
     if !quota.rules.budget.allowance.is_empty() {
         let spent: Vec<_> = report
             .spent
@@ -210,11 +215,11 @@ pub(super) fn of_quota(
             .map(|(resource, allowed)| format!("{} {resource}-hours", hours(resource, allowed)))
             .collect();
         let ends = timestamp(report.meter.period.end);
-        findings.push(if spent.is_empty() {
-            Finding::new(Kind::BudgetSpent, false, "WithinBudget", format!("This period ends at {ends}."))
+        states.push(if spent.is_empty() {
+            ConditionState::new(Kind::BudgetSpent, false, "WithinBudget", format!("This period ends at {ends}."))
         } else {
             let message = format!("The budget of {} is spent until {ends}.", spent.join(" and "));
-            Finding::new(Kind::BudgetSpent, true, "Spent", message)
+            ConditionState::new(Kind::BudgetSpent, true, "Spent", message)
         });
     }
 
@@ -222,12 +227,12 @@ pub(super) fn of_quota(
         let mut parts: Vec<_> = listed.iter().map(|(name, problem)| format!("{name}: {problem}.")).collect();
         parts.extend((*count > listed.len()).then(|| format!("And {} more.", count - listed.len())));
         let message = format!("{} The pods of such an application still count in full.", parts.join(" "));
-        findings.push(Finding::new(Kind::Unsizable, true, "UnsizableApplication", message));
+        states.push(ConditionState::new(Kind::Unsizable, true, "UnsizableApplication", message));
     }
     if let (count, [(name, stuck), ..]) = (report.stuck.0, &report.stuck.1[..]) {
         let more =
             if count > 1 { format!(" {} more are stuck; see status.stuckApps.", count - 1) } else { String::new() };
-        findings.push(Finding::new(
+        states.push(ConditionState::new(
             Kind::Stuck,
             true,
             stuck.reason(),
@@ -238,21 +243,21 @@ pub(super) fn of_quota(
         let message = format!(
             "{count} running pod(s), such as {pod}, did not pass the queue: the gate was down, they name their node, or someone released them. They are counted."
         );
-        findings.push(Finding::new(Kind::Bypassed, true, "PodsNotGated", message));
+        states.push(ConditionState::new(Kind::Bypassed, true, "PodsNotGated", message));
     }
     if let Some((app, count)) = &report.piled_up {
         let message = format!(
             "Application {app} has {count} held pods, which load etcd and may each have a volume. \
              Set spark.kubernetes.allocation.maxPendingPods for it."
         );
-        findings.push(Finding::new(Kind::PiledUp, true, "TooManyHeldPods", message));
+        states.push(ConditionState::new(Kind::PiledUp, true, "TooManyHeldPods", message));
     }
     if let Some((name, limit)) = enforcement.overlap.as_ref().filter(|_| quota.rules.enforce) {
         let message = format!(
             "ResourceQuota {name} counts what is held toward its limit on {limit}, and fails jobs by refusing more. \
              Raise or remove that limit, or give Spark a priority class and leave that out with a scopeSelector."
         );
-        findings.push(Finding::new(Kind::Overlap, true, "ResourceQuota", message));
+        states.push(ConditionState::new(Kind::Overlap, true, "ResourceQuota", message));
     }
-    findings
+    states
 }

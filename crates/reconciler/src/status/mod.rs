@@ -1,17 +1,11 @@
-//! Decides when each status is written.
+//! Keeps each status, and its metrics, equal to the ledger's report.
 //!
-//! The first change after a quiet spell goes out at once. Later ones wait for a pause that doubles while changes keep
-//! coming. What moves without any change of the quota's own (shares, room in a pool, the meter) trickles out slowly.
+//! A change of the quota's own is written when its `schedule` says. What moves without one (shares, room in a pool, the
+//! meter) is found by a sweep, and trickles out slowly.
 
-mod cadence;
 mod conditions;
-mod digest;
-mod kind;
-mod metering;
-mod queue;
-mod record;
 mod render;
-mod target;
+mod schedule;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound;
@@ -24,21 +18,18 @@ use sparkquota_crd::SparkQuotaStatus;
 use sparkquota_ledger::{MAX_DEPTH, Millis, QuotaKey};
 use tokio::task::JoinSet;
 
-use cadence::LONGEST_PAUSE;
 pub use conditions::stands_alone;
-use digest::Digest;
-pub(crate) use digest::Transition;
-pub use kind::Kind;
-pub use record::Record;
 pub use render::read_wait;
-pub(crate) use target::{API_VERSION, Target};
+use schedule::{LONGEST_PAUSE, Schedule};
 
 use crate::View;
 use crate::api::{self, Failure};
 use crate::enforcement::Enforcer;
-use crate::history::Historian;
-use crate::series::{Board, Sheet};
-use crate::write::{Event, Pen};
+use crate::history::HistoryWriter;
+use crate::leader_client::LeaderClient;
+use crate::series::{Series, SeriesRegistry};
+use crate::stored::{API_VERSION, Digest, Record, Target, Transition};
+use crate::write::Event;
 
 const IN_FLIGHT: usize = 8;
 /// Reports made in one step of the engine, so that releases never wait long behind them.
@@ -70,12 +61,9 @@ struct Entry {
     /// The generation last seen, and the fingerprint last sent.
     generation: i64,
     sent: u64,
-    /// Since when a change has been waiting to be written.
-    changed_at: Option<Millis>,
-    in_flight: bool,
-    trickling: bool,
-    written_at: Millis,
-    pause: Millis,
+    is_trickling: bool,
+    /// `None` until this process has seen its meter run.
+    meter_stored_at: Option<Millis>,
     rendered_at: Millis,
     pool_revision: u64,
     busy: bool,
@@ -97,48 +85,56 @@ pub(crate) struct Outcome {
 }
 
 #[derive(Default)]
-pub(crate) struct Publisher {
-    pub board: Arc<Board>,
+pub(crate) struct StatusWriter {
+    pub metrics: Arc<SeriesRegistry>,
     entries: BTreeMap<Target, Entry>,
-    due: BTreeSet<(Millis, Target)>,
+    schedule: Schedule<Target>,
     trickle: VecDeque<Target>,
     /// Quotas whose stored meter and clocks the ledger has yet to take up.
-    heirs: BTreeSet<QuotaKey>,
+    meters_to_restore: BTreeSet<QuotaKey>,
     /// Where the last sweep stopped.
     swept: Option<Target>,
     next_sweep: Millis,
     pub writes: JoinSet<Outcome>,
 }
 
-impl Publisher {
+impl StatusWriter {
     /// Takes note of the quotas and pools that the watches have shown anew.
     pub fn observe(&mut self, view: &mut View, leading: bool) {
-        for target in std::mem::take(&mut view.touched) {
+        for target in std::mem::take(&mut view.dirty_objects) {
             let Some(record) = view.record(&target) else {
                 self.entries.remove(&target);
-                self.board.post(&target, None);
-                target.quota().inspect(|key| self.board.counters.forget(key));
+                self.schedule.remove(&target);
+                self.metrics.set(&target, None);
+                if let Some(key) = target.quota() {
+                    self.metrics.counters.forget(key);
+                }
                 continue;
             };
             let entry = self.entries.entry(target.clone()).or_default();
             let is_new = entry.uid != record.uid;
             if is_new {
                 *entry = Entry { uid: record.uid.clone(), ..Entry::default() };
+                self.schedule.add(target.clone());
             }
             entry.written.take_if(|(version, _)| *version <= record.version);
-            self.heirs.extend(target.quota().filter(|_| is_new || !leading).cloned());
+            if is_new || !leading {
+                self.meters_to_restore.extend(target.quota().cloned());
+            }
             // The echo of our own write is no change. Taken for one, it would let a pool's members write without pause.
             let is_edited = std::mem::replace(&mut entry.generation, record.generation) != record.generation;
             if is_edited || entry.stored(record).1.fingerprint != entry.sent {
-                self.mark(target, view.now);
+                self.schedule.note_change(target, view.now);
             }
         }
-        std::mem::take(&mut view.affected).into_iter().for_each(|target| self.mark(target, view.now));
+        for target in std::mem::take(&mut view.dirty_statuses) {
+            self.schedule.note_change(target, view.now);
+        }
     }
 
     /// Hands the ledger what earlier leaders metered. The view must be whole, as the gap is billed from its pods.
-    pub fn inherit(&mut self, view: &View) {
-        while let Some(key) = self.heirs.pop_first() {
+    pub fn restore_meters(&mut self, view: &View) {
+        while let Some(key) = self.meters_to_restore.pop_first() {
             if let Some(quota) = view.quotas.get(&key) {
                 view.ledger().resume(&key, quota.record.meter.clone(), quota.record.queue.clone());
             }
@@ -147,33 +143,24 @@ impl Publisher {
 
     pub fn stand_down(&mut self, now: Millis) {
         self.writes = JoinSet::new();
-        self.board.clear();
-        self.entries.values_mut().for_each(|entry| (entry.in_flight, entry.changed_at) = (false, None));
-        self.due.clear();
+        self.metrics.clear();
+        self.schedule.restart(now);
         // If its view was stale, so was what it metered.
-        self.heirs.extend(self.entries.keys().filter_map(Target::quota).cloned());
-        self.entries.keys().cloned().collect::<Vec<_>>().into_iter().for_each(|target| self.mark(target, now));
-    }
-
-    fn mark(&mut self, target: Target, now: Millis) {
-        if let Some(entry) = self.entries.get_mut(&target).filter(|entry| entry.changed_at.is_none()) {
-            entry.changed_at = Some(now);
-            if !entry.in_flight {
-                self.due.insert((now.max(entry.written_at + entry.pause), target));
-            }
-        }
+        self.meters_to_restore.extend(self.entries.keys().filter_map(Target::quota).cloned());
     }
 
     /// When there is next something to write, if a write could start.
     pub fn next_due(&self) -> Option<Millis> {
-        self.due.first().filter(|_| self.writes.len() < IN_FLIGHT).map(|(at, _)| *at)
+        if self.writes.len() < IN_FLIGHT { self.schedule.next_due() } else { None }
     }
 
     /// Makes each running meter, and each change that waits for its pause, due at once.
     pub fn end_term(&mut self, now: Millis) {
-        for (target, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.busy || entry.changed_at.is_some()) {
-            (entry.changed_at, entry.written_at) = (Some(now), now - METER_STORED_EVERY);
-            self.due.insert((now, target.clone()));
+        for (target, entry) in &mut self.entries {
+            if entry.busy || self.schedule.changed_at(target).is_some() {
+                entry.meter_stored_at = Some(now - METER_STORED_EVERY);
+                self.schedule.hurry(target.clone(), now);
+            }
         }
     }
 
@@ -182,31 +169,31 @@ impl Publisher {
         self.writes.is_empty() && self.next_due().is_none_or(|due| due > by)
     }
 
-    pub fn publish(&mut self, view: &View, enforcer: &Enforcer, historian: &Historian, pen: &Pen) {
+    pub fn publish(&mut self, view: &View, enforcer: &Enforcer, history: &HistoryWriter, leader: &LeaderClient) {
         let changed = view.ledger().take_changed();
         for key in changed {
             let pool = view.quotas.get(&key).and_then(|quota| quota.rules.sharing.parent.as_ref());
             let pools = std::iter::successors(pool, |pool| view.pool(pool)?.rules.sharing.parent.as_ref());
-            pools.take(MAX_DEPTH).for_each(|pool| self.mark(Target::Pool(pool.clone()), view.now));
-            self.mark(Target::Quota(key), view.now);
+            for pool in pools.take(MAX_DEPTH) {
+                self.schedule.note_change(Target::Pool(pool.clone()), view.now);
+            }
+            self.schedule.note_change(Target::Quota(key), view.now);
         }
         if view.now >= self.next_sweep {
             self.next_sweep = view.now + 1000;
             self.sweep(view, enforcer);
         }
         for _ in 0..RENDERS_PER_STEP {
-            let Some((_, target)) = self.next_due().filter(|at| *at <= view.now).and_then(|_| self.due.pop_first())
-            else {
+            if self.writes.len() >= IN_FLIGHT {
                 return;
-            };
-            if target.quota().is_some_and(|key| historian.is_reading(key, view.now)) {
-                self.due.insert((view.now + METER_AWAITED_FOR, target));
+            }
+            let Some((target, changed_at)) = self.schedule.pop_due(view.now) else { return };
+            if target.quota().is_some_and(|key| history.is_reading(key, view.now)) {
+                self.schedule.postpone(target, changed_at, view.now + METER_AWAITED_FOR);
                 continue;
             }
-            let idle = self.entries.get_mut(&target).filter(|entry| !entry.in_flight);
-            let Some(changed_at) = idle.and_then(|entry| entry.changed_at.take()) else { continue };
             if let Some((status, next)) = self.refresh(&target, view, enforcer) {
-                self.write(target, (status, next), changed_at, view, pen.clone());
+                self.write(target, (status, next), changed_at, view, leader.clone());
             }
         }
     }
@@ -218,23 +205,21 @@ impl Publisher {
         let rendered = render::render(target, view, enforcer, stored)?;
         let next = Digest::of(&rendered.status);
         let differs = next.fingerprint != stored.fingerprint;
-        self.board.post(target, Some(rendered.sheet));
+        self.metrics.set(target, Some(rendered.series));
         if let Some(key) = target.quota().filter(|key| view.quotas.get(key).is_some_and(|quota| quota.rules.enforce)) {
-            self.board.counters.start(key);
+            self.metrics.counters.start(key);
         }
         (entry.rendered_at, entry.pool_revision, entry.busy) = (view.now, view.ledger().pool_revision(), rendered.busy);
-        if entry.written_at == 0 && rendered.busy {
-            // A new leader does not rewrite every busy quota at once for the meter's sake.
-            entry.written_at = view.now - LONGEST_PAUSE;
-        }
-        let meter_is_due = rendered.busy && view.now - entry.written_at >= METER_STORED_EVERY;
+        // A new leader does not rewrite every busy quota at once for the meter's sake.
+        let meter_is_due =
+            rendered.busy && view.now - *entry.meter_stored_at.get_or_insert(view.now) >= METER_STORED_EVERY;
         (differs || meter_is_due).then_some((rendered.status, next))
     }
 
     fn sweep(&mut self, view: &View, enforcer: &Enforcer) {
         let ledger = view.ledger();
-        self.board.post_unmatched(
-            ledger.unmatched().map(|(name, totals, unsizable)| Sheet::of_unmatched(name, totals, unsizable)),
+        self.metrics.set_unmatched(
+            ledger.unmatched().map(|(name, totals, unsizable)| Series::of_unmatched(name, totals, unsizable)),
         );
         let revision = ledger.pool_revision();
         drop(ledger);
@@ -246,21 +231,25 @@ impl Publisher {
         let rest = self.entries.range((self.swept.take().map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
         let outdated = rest.filter(|(target, entry)| {
             let meter_moved = entry.busy && view.now - entry.rendered_at >= METER_SHOWN_EVERY;
-            entry.changed_at.is_none() && (meter_moved || (entry.pool_revision != revision && is_pooled(target)))
+            match self.schedule.changed_at(target) {
+                // Its write is held up, and its metrics must not go stale meanwhile.
+                Some(changed_at) => view.now - changed_at.max(entry.rendered_at) > LONGEST_PAUSE,
+                None => meter_moved || (entry.pool_revision != revision && is_pooled(target)),
+            }
         });
         let outdated: Vec<_> = outdated.take(SWEPT_PER_SECOND).map(|(target, _)| target.clone()).collect();
-        self.swept = outdated.last().filter(|_| outdated.len() == SWEPT_PER_SECOND).cloned();
+        self.swept = outdated.get(SWEPT_PER_SECOND - 1).cloned();
         for target in outdated {
             let differs = self.refresh(&target, view, enforcer).is_some();
-            if let Some(entry) = self.entries.get_mut(&target).filter(|entry| differs && !entry.trickling) {
-                entry.trickling = true;
+            if let Some(entry) = self.entries.get_mut(&target).filter(|entry| differs && !entry.is_trickling) {
+                entry.is_trickling = true;
                 self.trickle.push_back(target);
             }
         }
         for _ in 0..TRICKLE_PER_SECOND {
             let Some(target) = self.trickle.pop_front() else { break };
-            self.entries.entry(target.clone()).and_modify(|entry| entry.trickling = false);
-            self.mark(target, view.now);
+            self.entries.entry(target.clone()).and_modify(|entry| entry.is_trickling = false);
+            self.schedule.note_change(target, view.now);
         }
     }
 
@@ -270,21 +259,18 @@ impl Publisher {
         (status, next): (SparkQuotaStatus, Digest),
         changed_at: Millis,
         view: &View,
-        pen: Pen,
+        leader: LeaderClient,
     ) {
         let (Some(entry), Some(record)) = (self.entries.get_mut(&target), view.record(&target)) else { return };
-        entry.pause = cadence::next_pause(entry.pause, changed_at - entry.written_at);
-        (entry.in_flight, entry.written_at, entry.sent) = (true, view.now, next.fingerprint);
+        self.schedule.begin_write(&target, changed_at, view.now);
+        (entry.meter_stored_at, entry.sent) = (Some(view.now), next.fingerprint);
         let (version, stored) = entry.stored(record);
         let (uid, transitions) = (entry.uid.clone(), stored.transitions(&next, &status));
         let metadata = record.metadata(target.name(), version);
         let update = Update { api_version: API_VERSION, kind: target.kind(), metadata, status };
         self.writes.spawn(async move {
             let written =
-                pen.once("status", api::write(&pen.client, Method::PUT, &target.status_path(), &update)).await;
-            if let Some(pause) = written.as_ref().err().and_then(|failure| failure.retry_after) {
-                tokio::time::sleep(pause).await;
-            }
+                leader.write("status", api::write(&leader.client, Method::PUT, &target.status_path(), &update)).await;
             let result = written
                 .map(|written| (written.metadata.resource_version.parse().unwrap_or_default(), next, transitions));
             Outcome { target, uid, changed_at, result }
@@ -292,30 +278,32 @@ impl Publisher {
     }
 
     /// Returns the events to send, now that the status which explains them is stored.
-    pub fn finish(&mut self, outcome: Outcome, now: Millis, pen: &Pen) -> Vec<Event> {
+    pub fn finish(&mut self, outcome: Outcome, now: Millis, leader: &LeaderClient) -> Vec<Event> {
         let Outcome { target, uid, changed_at, result } = outcome;
         let Some(entry) = self.entries.get_mut(&target).filter(|entry| entry.uid == uid) else { return Vec::new() };
-        entry.in_flight = false;
-        let mut events = Vec::new();
         match result {
             Ok((version, stored, transitions)) => {
-                pen.health.status_lag.observe((now - changed_at) as f64 / 1000.0);
+                leader.health.status_lag.observe((now - changed_at) as f64 / 1000.0);
                 entry.written = Some((version, stored));
                 let event = |transition| Event::of_transition(&target, &uid, version, transition);
-                events.extend(transitions.into_iter().map(event));
+                let events = transitions.into_iter().map(event).collect();
+                self.schedule.end_write(target, now);
+                events
             }
             Err(failure) => {
-                if !failure.is(404) && !failure.is(409) && entry.pause < LONGEST_PAUSE {
+                // After a restore of etcd, the version of our last write no longer exists.
+                if failure.is(409) {
+                    entry.written = None;
+                }
+                entry.meter_stored_at = Some(now - METER_STORED_EVERY);
+                if let Some(rest) = failure.retry_after {
+                    self.schedule.hold(rest.as_millis().try_into().unwrap_or(Millis::MAX), now);
+                }
+                if self.schedule.fail_write(target.clone(), changed_at, now) && !failure.is(404) && !failure.is(409) {
                     tracing::warn!(object = %target, %failure, "cannot write a status; trying again");
                 }
-                // After a restore of etcd, the version of our last write no longer exists.
-                entry.written.take_if(|_| failure.is(409));
-                (entry.changed_at, entry.written_at) = (Some(changed_at), now);
+                Vec::new()
             }
         }
-        if entry.changed_at.is_some() {
-            self.due.insert((now.max(entry.written_at + entry.pause), target));
-        }
-        events
     }
 }

@@ -8,19 +8,19 @@ use sparkquota_footprint::quantity::{abbreviate, format, parse};
 use sparkquota_footprint::{Limits, Resource, Resources};
 use sparkquota_ledger::{AppReport, LevelReport, QuotaKey, Reason, Stuck, WEIGHT_ONE, Wait};
 
-use super::conditions::{self, Finding};
-use super::{Digest, Kind, Target, metering, queue};
+use super::conditions::{self, ConditionState};
 use crate::View;
 use crate::amounts::{figures, shown};
 use crate::clock::timestamp;
 use crate::enforcement::Enforcer;
-use crate::series::Sheet;
+use crate::series::Series;
 use crate::spec::store_pause;
+use crate::stored::{Digest, Kind, Target, metering, queue};
 
 pub(super) struct Rendered {
     /// A pool's has only `level`.
     pub status: SparkQuotaStatus,
-    pub sheet: Sheet,
+    pub series: Series,
     /// Whether something runs or waits. Its meter is then stored each minute, which also shows that an operator runs.
     pub busy: bool,
 }
@@ -30,10 +30,10 @@ pub(super) fn render(target: &Target, view: &View, enforcer: &Enforcer, stored: 
         Target::Quota(key) => quota(key, view, enforcer, stored),
         Target::Pool(name) => {
             let (pool, report) = (view.pools.get(name)?, view.ledger().pool_report(name)?);
-            let findings = conditions::of_pool(view, name, &report);
-            let level = level(&report, pool.record.generation, findings, view, stored);
-            let sheet = Sheet::of_pool(name, &report, &level.conditions);
-            Some(Rendered { status: SparkQuotaStatus { level, ..SparkQuotaStatus::default() }, sheet, busy: false })
+            let states = conditions::of_pool(view, name, &report);
+            let level = level(&report, pool.record.generation, states, view, stored);
+            let series = Series::of_pool(name, &report, &level.conditions);
+            Some(Rendered { status: SparkQuotaStatus { level, ..SparkQuotaStatus::default() }, series, busy: false })
         }
     }
 }
@@ -41,9 +41,9 @@ pub(super) fn render(target: &Target, view: &View, enforcer: &Enforcer, stored: 
 fn quota(key: &QuotaKey, view: &View, enforcer: &Enforcer, stored: &Digest) -> Option<Rendered> {
     let (quota, enforcement) = (view.quotas.get(key)?, enforcer.enforcement(view, &key.namespace));
     let report = view.ledger().quota_report(key, enforcement.gated_since)?;
-    let findings = conditions::of_quota(view, quota, &report, &enforcement);
+    let states = conditions::of_quota(view, quota, &report, &enforcement);
     let mut status = SparkQuotaStatus {
-        level: level(&report.level, quota.record.generation, findings, view, stored),
+        level: level(&report.level, quota.record.generation, states, view, stored),
         headroom: report.headroom.map(|count| i64::try_from(count).unwrap_or(i64::MAX)),
         pools: pools_above(view, &report.level),
         top_apps: report.top_apps.iter().map(top_app).collect(),
@@ -54,8 +54,8 @@ fn quota(key: &QuotaKey, view: &View, enforcer: &Enforcer, stored: &Digest) -> O
     metering::store(&mut status, &report.meter);
     queue::store(&mut status, &report.queue);
     let busy = !report.level.totals.used.is_zero() || report.level.totals.waiting_apps > 0;
-    let sheet = Sheet::of_quota([&key.namespace, &key.name], &quota.rules, &report, &status.level.conditions);
-    Some(Rendered { status, sheet, busy })
+    let series = Series::of_quota([&key.namespace, &key.name], &quota.rules, &report, &status.level.conditions);
+    Some(Rendered { status, series, busy })
 }
 
 fn pools_above(view: &View, quota: &LevelReport) -> Vec<PoolAbove> {
@@ -82,17 +82,23 @@ fn pools_above(view: &View, quota: &LevelReport) -> Vec<PoolAbove> {
     pools
 }
 
-fn level(report: &LevelReport, generation: i64, findings: Vec<Finding>, view: &View, stored: &Digest) -> LevelStatus {
+fn level(
+    report: &LevelReport,
+    generation: i64,
+    states: Vec<ConditionState>,
+    view: &View,
+    stored: &Digest,
+) -> LevelStatus {
     let totals = &report.totals;
     let all = |amounts: &Resources| figures(shown(amounts, &report.available));
-    let summary = summary(report, &findings);
-    let condition = |finding: Finding| {
-        let known = stored.conditions.iter().find(|known| known.kind == finding.kind && known.status == finding.status);
+    let summary = summary(report, &states);
+    let condition = |state: ConditionState| {
+        let known = stored.conditions.iter().find(|known| known.kind == state.kind && known.status == state.status);
         Condition {
-            type_: finding.kind.name().to_owned(),
-            status: finding.status.to_owned(),
-            reason: finding.reason.to_owned(),
-            message: finding.message,
+            type_: state.kind.name().to_owned(),
+            status: state.status.to_owned(),
+            reason: state.reason.to_owned(),
+            message: state.message,
             observed_generation: None,
             // Stored in whole seconds, and compared with what is stored.
             last_transition_time: Time(known.map_or(timestamp(view.now / 1000 * 1000), |known| known.since)),
@@ -114,11 +120,11 @@ fn level(report: &LevelReport, generation: i64, findings: Vec<Finding>, view: &V
         fair_share: figures(report.fair_share.iter()),
         steady_fair_share: figures(report.steady_fair_share.iter()),
         summary: Some(summary),
-        conditions: findings.into_iter().map(condition).collect(),
+        conditions: states.into_iter().map(condition).collect(),
     }
 }
 
-fn summary(report: &LevelReport, findings: &[Finding]) -> Summary {
+fn summary(report: &LevelReport, states: &[ConditionState]) -> Summary {
     let committed = report.totals.committed();
     let column = |resource: &Resource| {
         let hard = report.hard.get(resource).map(|hard| format!("/{}", abbreviate(resource, hard)));
@@ -130,13 +136,13 @@ fn summary(report: &LevelReport, findings: &[Finding]) -> Summary {
             parts.map(|(resource, amount)| format!("{resource}={}", abbreviate(resource, amount))).collect();
         (!parts.is_empty()).then(|| parts.join(","))
     };
-    let trouble = findings.iter().filter(|finding| finding.is_trouble()).map(|finding| finding.kind).min();
+    let trouble = states.iter().filter(|state| state.is_trouble()).map(|state| state.kind).min();
     Summary {
         cpu: column(&Resource::Cpu),
         memory: column(&Resource::Memory),
         r#use: match conditions::fullness(report).first() {
-            Some((.., percent @ ..=9999)) => format!("{percent}%"),
-            Some(_) => ">9999%".to_owned(),
+            Some((resource, .., percent @ ..=9999)) => format!("{percent}% {resource}"),
+            Some((resource, ..)) => format!(">9999% {resource}"),
             None => "-".to_owned(),
         },
         state: trouble.map_or("OK", |kind: Kind| kind.words().begun).to_owned(),

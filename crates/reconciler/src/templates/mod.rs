@@ -2,7 +2,7 @@
 
 mod status;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use http::Method;
 use serde_json::json;
@@ -12,23 +12,16 @@ use tokio::task::JoinSet;
 
 use crate::View;
 use crate::api::{self, Failure};
-use crate::status::API_VERSION;
+use crate::attempts::Attempts;
+use crate::leader_client::LeaderClient;
+use crate::stored::API_VERSION;
 use crate::view::Step;
-use crate::write::Pen;
 
 /// Each new quota brings more writes: a label, a status and its history. Releases share the API server with all of them.
 const IN_FLIGHT: usize = 2;
 /// Namespaces compared in one step of the engine, so that releases never wait long behind them.
 const CHECKS_PER_STEP: usize = 200;
 const CHECK_EVERY: Millis = 1000;
-const REPEATED_AFTER: Millis = 5000;
-
-/// The last write in a namespace, until the watch shows that all is as it should be.
-struct Attempt {
-    step: Step,
-    at: Millis,
-    refusal: Option<String>,
-}
 
 pub(crate) enum Done {
     Quota(String, Result<(), Failure>),
@@ -36,27 +29,27 @@ pub(crate) enum Done {
 }
 
 #[derive(Default)]
-pub(crate) struct Templater {
+pub(crate) struct TemplateWriter {
     has_begun: bool,
     unchecked: BTreeSet<String>,
     /// These go first, so that a new namespace does not wait for a template to be rolled out.
     recent: BTreeSet<String>,
     /// These are checked again each second.
     unsettled: BTreeSet<String>,
-    attempts: BTreeMap<String, Attempt>,
+    attempts: Attempts<Step>,
     next_check: Millis,
     is_writing_statuses: bool,
     tasks: JoinSet<Done>,
 }
 
-impl Templater {
+impl TemplateWriter {
     /// Nothing is lost if this is cancelled.
     pub async fn finished(&mut self) -> Option<Done> {
         self.tasks.join_next().await?.ok()
     }
 
     /// Returns when it next has something to do, if that is at once.
-    pub fn run(&mut self, view: &mut View, pen: &Pen) -> Option<Millis> {
+    pub fn run(&mut self, view: &mut View, leader: &LeaderClient) -> Option<Millis> {
         if !view.knows_templates() {
             return None;
         }
@@ -74,52 +67,49 @@ impl Templater {
         if view.now >= self.next_check {
             self.next_check = view.now + CHECK_EVERY;
             self.unchecked.append(&mut self.unsettled);
-            self.write_statuses(view, pen);
+            self.write_statuses(view, leader);
         }
         for _ in 0..CHECKS_PER_STEP {
             if self.tasks.len() >= IN_FLIGHT {
                 return None;
             }
             let namespace = self.recent.pop_first().or_else(|| self.unchecked.pop_first())?;
-            self.mend(view, namespace, pen);
+            self.mend(view, namespace, leader);
         }
         Some(view.now)
     }
 
-    fn mend(&mut self, view: &View, namespace: String, pen: &Pen) {
+    fn mend(&mut self, view: &View, namespace: String, leader: &LeaderClient) {
         let step = view.template_step(&namespace);
         if matches!(step, Step::Nothing | Step::NameTaken(_)) {
-            self.attempts.remove(&namespace);
+            self.attempts.forget(&namespace);
             return;
         }
         self.unsettled.insert(namespace.clone());
-        let last = self.attempts.get(&namespace);
-        if last.is_some_and(|last| last.step == step && view.now - last.at < REPEATED_AFTER) {
+        let Some(write) = Write::of(view, &namespace, &step) else { return };
+        if !self.attempts.begin(&namespace, step, view.now) {
             return;
         }
-        let Some(write) = Write::of(view, &namespace, &step) else { return };
-        let refusal = last.and_then(|last| last.refusal.clone());
-        self.attempts.insert(namespace.clone(), Attempt { step, at: view.now, refusal });
-        let pen = pen.clone();
-        self.tasks.spawn(async move { Done::Quota(namespace, pen.once("quota", write.send(&pen)).await) });
+        let leader = leader.clone();
+        self.tasks.spawn(async move { Done::Quota(namespace, leader.write("quota", write.send(&leader)).await) });
     }
 
-    fn write_statuses(&mut self, view: &View, pen: &Pen) {
+    fn write_statuses(&mut self, view: &View, leader: &LeaderClient) {
         if self.is_writing_statuses || view.templates.iter().next().is_none() {
             return;
         }
-        let outdated = status::outdated(view, |namespace| self.attempts.get(namespace)?.refusal.as_deref());
+        let outdated = status::outdated(view, |namespace| self.attempts.refusal(namespace));
         if outdated.is_empty() {
             return;
         }
         self.is_writing_statuses = true;
-        let pen = pen.clone();
+        let leader = leader.clone();
         self.tasks.spawn(async move {
             for (name, status) in outdated {
                 let path = format!("/apis/{API_VERSION}/sparkquotatemplates/{name}/status?fieldManager=sparkquota");
                 let patch = json!({"status": status});
                 // A failure is counted, and the next check tries again.
-                let _ = pen.once("status", api::patch(&pen.client, &path, api::MERGE_PATCH, &patch)).await;
+                let _ = leader.write("status", api::patch(&leader.client, &path, api::MERGE_PATCH, &patch)).await;
             }
             Done::Statuses
         });
@@ -130,11 +120,8 @@ impl Templater {
             Done::Statuses => self.is_writing_statuses = false,
             // The watch is about to show what has come or gone.
             Done::Quota(namespace, Err(failure)) if !failure.is(404) && !failure.is(409) => {
-                if let Some(attempt) =
-                    self.attempts.get_mut(&namespace).filter(|it| it.refusal.as_ref() != Some(&failure.message))
-                {
+                if self.attempts.note_refusal(&namespace, &failure.message) {
                     tracing::warn!(namespace, %failure, "cannot write a template's quota");
-                    attempt.refusal = Some(failure.message);
                 }
             }
             Done::Quota(..) => {}
@@ -178,11 +165,11 @@ impl Write {
         })
     }
 
-    async fn send(self, pen: &Pen) -> Result<(), Failure> {
+    async fn send(self, leader: &LeaderClient) -> Result<(), Failure> {
         match self {
-            Self::Create { path, quota } => api::write(&pen.client, Method::POST, &path, &quota).await.map(drop),
-            Self::Update { path, patch } => api::patch(&pen.client, &path, api::JSON_PATCH, &patch).await.map(drop),
-            Self::Delete { path, uid } => api::delete_exactly(&pen.client, &path, &uid).await,
+            Self::Create { path, quota } => api::write(&leader.client, Method::POST, &path, &quota).await.map(drop),
+            Self::Update { path, patch } => api::patch(&leader.client, &path, api::JSON_PATCH, &patch).await.map(drop),
+            Self::Delete { path, uid } => api::delete_exactly(&leader.client, &path, &uid).await,
         }
     }
 }

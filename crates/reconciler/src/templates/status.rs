@@ -8,7 +8,7 @@ use sparkquota_crd::SparkQuotaTemplateStatus as Status;
 use crate::View;
 use crate::clock::timestamp;
 use crate::spec::TemplateObject;
-use crate::status::Kind;
+use crate::stored::Kind;
 use crate::view::Step;
 
 #[derive(Default)]

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use sparkquota_crd::PoolAbove;
-use sparkquota_ledger::{Change, Ledger, Millis, PodSet, QuotaKey, QuotaRules, Sharing};
+use sparkquota_footprint::Limits;
+use sparkquota_ledger::{Change, Ledger, Millis, QuotaKey, QuotaRules, Sharing};
 
 use super::View;
-use crate::status::Target;
+use crate::stored::Target;
 use crate::watch::Source;
 use crate::{PoolObject, QuotaObject, RulesFrom};
 
@@ -41,7 +42,7 @@ impl View {
     }
 
     pub(super) fn put_quota(&mut self, ledger: &mut Ledger, key: QuotaKey, mut quota: Box<QuotaObject>) {
-        self.touched.insert(Target::Quota(key.clone()));
+        self.dirty_objects.insert(Target::Quota(key.clone()));
         self.awaiting_template.remove(&key);
         let pools = std::mem::take(&mut quota.record.pools);
         let old = self.quotas.remove(&key);
@@ -75,7 +76,7 @@ impl View {
         if joins && is_unknown && self.failing.contains_key(&Source::Pools) {
             self.loading.insert(Source::Pools);
         }
-        self.wanted.extend(quota.rules.count_other_pods.then_some(Source::Pods(PodSet::Other)));
+
         ledger.apply(Change::Quota(key.clone(), Some(quota.rules.clone())), self.now);
         self.quotas.insert(key.clone(), quota);
         self.review_namespace(&key.namespace);
@@ -93,7 +94,7 @@ impl View {
             ledger.apply(Change::Quota(key.clone(), None), self.now);
         }
         self.review_namespace(&key.namespace);
-        self.touched.insert(Target::Quota(key));
+        self.dirty_objects.insert(Target::Quota(key));
     }
 
     /// Whether the namespace's own quota was deleted lately, and may be about to come back.
@@ -120,7 +121,12 @@ impl View {
             self.enforcing.remove(namespace);
             self.unlabelled.remove(&**namespace);
         }
-        self.remarked.insert(namespace.to_string());
+        if self.quotas_in_force(namespace).any(|(_, rules)| rules.count_other_pods) {
+            self.counting_other_pods.insert(namespace.clone());
+        } else {
+            self.counting_other_pods.remove(namespace);
+        }
+        self.dirty_namespaces.insert(namespace.to_string());
         self.templates.note_change(namespace);
     }
 
@@ -168,27 +174,27 @@ impl View {
                     self.wanted.extend([Source::Nodes, Source::Daemons]);
                 }
                 if self.missing_pools.remove(&name).is_some() && !self.loading.contains(&Source::Pools) {
-                    self.touch_members(&name);
+                    self.dirty_statuses_below(&name);
                 }
                 self.pools.insert(name.clone(), pool);
             }
             (Some(old), None) => {
                 self.missing_pools.keep(name.clone(), old, self.now + self.grace);
-                self.touch_members(&name);
+                self.dirty_statuses_below(&name);
             }
             (None, None) => {}
         }
         self.pass_on_pool(ledger, &name);
-        self.touched.insert(Target::Pool(name));
+        self.dirty_objects.insert(Target::Pool(name));
     }
 
     /// Their `Ready` says whether the pool is a deleted one.
-    fn touch_members(&mut self, pool: &str) {
+    fn dirty_statuses_below(&mut self, pool: &str) {
         let is_member = |sharing: &Sharing| sharing.parent.as_deref() == Some(pool);
         let quotas = self.quotas.iter().filter(|(_, quota)| is_member(&quota.rules.sharing));
-        self.affected.extend(quotas.map(|(key, _)| Target::Quota(key.clone())));
+        self.dirty_statuses.extend(quotas.map(|(key, _)| Target::Quota(key.clone())));
         let pools = self.pools.iter().filter(|(_, member)| is_member(&member.rules.sharing));
-        self.affected.extend(pools.map(|(name, _)| Target::Pool(name.clone())));
+        self.dirty_statuses.extend(pools.map(|(name, _)| Target::Pool(name.clone())));
     }
 
     pub(super) fn resize_pools(&mut self, ledger: &mut Ledger) {
@@ -201,7 +207,11 @@ impl View {
     fn pass_on_pool(&mut self, ledger: &mut Ledger, name: &str) {
         let (mut rules, selector) = self.pool(name).map(|pool| (pool.rules.clone(), pool.nodes.clone())).unzip();
         if let (Some(rules), Some(selector)) = (&mut rules, selector.flatten()) {
-            let capacity = self.nodes.capacity(name, &selector, self.now, self.grace);
+            let capacity = if self.lacks_nodes() {
+                Limits::NONE
+            } else {
+                self.nodes.capacity(name, &selector, self.now, self.grace)
+            };
             rules.sharing.is_capacity_unknown |= capacity.is_empty();
             rules.sharing.is_from_nodes = true;
             for window in &mut rules.sharing.windows {
@@ -234,7 +244,7 @@ impl View {
             && let Some((name, _)) = self.missing_pools.pop_expired(self.now)
         {
             self.pass_on_pool(ledger, &name);
-            self.touch_members(&name);
+            self.dirty_statuses_below(&name);
         }
     }
 }

@@ -19,7 +19,7 @@ pub(crate) use templates::Step;
 use templates::Templates;
 
 use crate::api::Failure;
-use crate::status::{Record, Target};
+use crate::stored::{Record, Target};
 use crate::watch::{Input, Item, NamespaceMarks, ObjectName, Source};
 use crate::{PoolObject, QuotaObject};
 
@@ -55,16 +55,20 @@ pub struct View {
     pub relisting: BTreeSet<PodSet>,
     /// The newest ticket for which Spark's pods have been listed.
     pub(crate) ticket: u64,
-    /// Since the engine last looked: objects that were edited, those whose surroundings changed, and messages for the log.
-    pub(crate) touched: BTreeSet<Target>,
-    pub(crate) affected: BTreeSet<Target>,
+    /// The quotas and pools that a watch has shown anew since the engine last looked.
+    pub(crate) dirty_objects: BTreeSet<Target>,
+    /// Those whose status may differ for another reason.
+    pub(crate) dirty_statuses: BTreeSet<Target>,
     /// The namespaces whose marks, or whose quotas, have changed.
-    pub(crate) remarked: BTreeSet<String>,
+    pub(crate) dirty_namespaces: BTreeSet<String>,
+    /// For the log.
     pub unreadable: Vec<String>,
     /// How many pods' changes the latest news held, lists aside.
-    pub(crate) churn: u32,
+    pub(crate) pod_changes: u32,
     /// The namespaces in which a quota enforces.
     pub(crate) enforcing: BTreeSet<Arc<str>>,
+    /// Those in which a quota counts other pods.
+    pub(crate) counting_other_pods: BTreeSet<Arc<str>>,
     /// Watches that a quota or a pool has come to need.
     pub(crate) wanted: BTreeSet<Source>,
 }
@@ -83,9 +87,18 @@ impl View {
 
     /// Whether the figures can be trusted. Some watches bear on none.
     pub fn is_whole(&self) -> bool {
-        let can_wait =
-            |source: &Source| matches!(source, Source::ResourceQuotas | Source::Templates | Source::AllNamespaces);
+        let can_wait = |source: &Source| match source {
+            Source::ResourceQuotas | Source::Templates | Source::AllNamespaces => true,
+            // Only the pools that take their capacity from nodes go without it meanwhile.
+            Source::Nodes | Source::Daemons => self.failing.contains_key(source),
+            _ => false,
+        };
         self.relisting.is_empty() && self.loading.iter().all(can_wait)
+    }
+
+    /// Whether nodes, or what their DaemonSets take, are needed and have yet to be listed.
+    pub fn lacks_nodes(&self) -> bool {
+        self.loading.contains(&Source::Nodes) || self.loading.contains(&Source::Daemons)
     }
 
     /// Since when pods, quotas or pools have been out of sight, once that is `long`. A CRD that is gone has no objects to see.
@@ -100,7 +113,7 @@ impl View {
         let shared = self.ledger.clone();
         let mut ledger = shared.lock();
         let mut resize_pools = self.nodes.has_lapsed(self.now);
-        self.churn = 0;
+        self.pod_changes = 0;
         for input in inputs {
             // The webhook reads the ledger too, and gets its turn between any two changes.
             MutexGuard::bump(&mut ledger);
@@ -109,8 +122,10 @@ impl View {
                     if let Some(Change::Relisting(set)) = changes.first() {
                         self.relisting.insert(*set);
                     }
-                    self.churn += u32::from(self.relisting.is_empty());
-                    changes.into_iter().for_each(|change| ledger.apply(change, self.now));
+                    self.pod_changes += u32::from(self.relisting.is_empty());
+                    for change in changes {
+                        ledger.apply(change, self.now);
+                    }
                 }
                 Input::PodsListed(set, ticket) => {
                     ledger.apply(Change::Relisted(set), self.now);
@@ -123,7 +138,7 @@ impl View {
                         MutexGuard::bump(&mut ledger);
                         resize_pools |= self.put(&mut ledger, source, name, item);
                     }
-                    self.loading.remove(&source);
+                    resize_pools |= self.loading.remove(&source) && source == Source::Nodes;
                     if source == Source::Templates {
                         self.templates.note_list(self.now);
                     }
@@ -142,6 +157,13 @@ impl View {
                 Input::Failing(source, failure) => {
                     let since = self.failing.remove(&source).map_or_else(Instant::now, |(_, since)| since);
                     self.failing.insert(source, (failure, since));
+                }
+                Input::OtherPodsStopped => {
+                    ledger.apply(Change::Relisting(PodSet::Other), self.now);
+                    ledger.apply(Change::Relisted(PodSet::Other), self.now);
+                    self.relisting.remove(&PodSet::Other);
+                    self.loading.remove(&Source::Pods(PodSet::Other));
+                    self.failing.remove(&Source::Pods(PodSet::Other));
                 }
                 Input::Following(source) => drop(self.failing.remove(&source)),
             }
@@ -182,12 +204,12 @@ impl View {
             (None, Source::Namespaces) => self.put_namespace(name, None),
             (Some(Item::Overlap(limit)), _) => {
                 if self.overlaps.insert((namespace.clone(), name), limit.clone()) != Some(limit) {
-                    self.touch_namespace(&namespace);
+                    self.dirty_statuses_in(&namespace);
                 }
             }
             (None, _) => {
                 if self.overlaps.remove(&(namespace.clone(), name)).is_some() {
-                    self.touch_namespace(&namespace);
+                    self.dirty_statuses_in(&namespace);
                 }
             }
         }
@@ -199,7 +221,7 @@ impl View {
         self.ledger().add_cpu_sample(sample);
         if std::mem::replace(&mut self.lacks_cpu_metrics, sample.is_none()) != sample.is_none() {
             let reclaiming = self.quotas.iter().filter(|(_, quota)| quota.rules.reclaim_idle_after.is_some());
-            self.affected.extend(reclaiming.map(|(key, _)| Target::Quota(key.clone())));
+            self.dirty_statuses.extend(reclaiming.map(|(key, _)| Target::Quota(key.clone())));
         }
     }
 
@@ -213,8 +235,8 @@ impl View {
         if let Some(since) = since.filter(|_| self.gated_since(&name).is_none() && self.enforcing.contains(&*name)) {
             self.unlabelled.insert(name.clone(), since);
         }
-        self.touch_namespace(&name);
-        self.remarked.insert(name);
+        self.dirty_statuses_in(&name);
+        self.dirty_namespaces.insert(name);
     }
 
     /// When the namespace was first labelled. Losing the label does not move that, so what passes meanwhile is seen to.
@@ -222,8 +244,8 @@ impl View {
         self.labelled.get(namespace).and_then(|marks| marks.since).or_else(|| self.unlabelled.get(namespace).copied())
     }
 
-    pub(crate) fn touch_namespace(&mut self, namespace: &str) {
+    pub(crate) fn dirty_statuses_in(&mut self, namespace: &str) {
         let quotas: Vec<_> = self.quotas_in(namespace).map(|(key, _)| Target::Quota(key.clone())).collect();
-        self.affected.extend(quotas);
+        self.dirty_statuses.extend(quotas);
     }
 }

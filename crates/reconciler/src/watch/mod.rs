@@ -12,7 +12,7 @@ use kube::Client;
 use sparkquota_footprint::Uid;
 use sparkquota_footprint::launcher::Launcher;
 use sparkquota_ledger::{Change, PodSet};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
 pub(crate) use objects::ObjectName;
 pub use reduce::NamespaceMarks;
@@ -64,6 +64,8 @@ pub(crate) enum Input {
     Unreadable(String),
     Failing(Source, Failure),
     Following(Source),
+    /// The last input of a watch of other pods that was told to stop.
+    OtherPodsStopped,
 }
 
 /// What every watch needs.
@@ -85,6 +87,15 @@ impl Watcher {
             Source::Pods(_) | Source::Daemons => self.follow_pods(source).await,
             _ => self.follow_objects(source).await,
         }
+    }
+
+    /// Until `stop` is dropped.
+    pub async fn follow_other_pods(self, stop: oneshot::Receiver<()>) {
+        tokio::select! {
+            () = self.clone().follow(Source::Pods(PodSet::Other)) => {}
+            _ = stop => {}
+        }
+        self.send(Input::OtherPodsStopped).await;
     }
 
     async fn send(&self, input: Input) {

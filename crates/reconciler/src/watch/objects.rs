@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::{Namespace, Node, Pod, ResourceQuota};
-use kube::Api;
-use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
+use kube::api::{ApiResource, GroupVersionKind, ListParams, ObjectMeta};
 use kube::core::DynamicResourceScope;
+use kube::{Api, Client};
 use kube_runtime::watcher::{self, Event, watcher};
 use serde::Deserialize;
 use sparkquota_crd::{SparkQuota, SparkQuotaPool, SparkQuotaTemplate};
@@ -59,6 +59,29 @@ impl Source {
                 kind.plural,
             ),
             Self::Pods(_) | Self::Daemons | Self::Declared(_) => ApiResource::erase::<Pod>(&()),
+        }
+    }
+
+    /// All that match the labels, in one namespace or in all, read once.
+    pub async fn list(self, client: &Client, namespace: Option<&str>, labels: &str) -> Result<Vec<Object>, Failure> {
+        let (api, mut params) = (self.api_in(client, namespace), ListParams::default().labels(labels).limit(500));
+        let mut objects = Vec::new();
+        loop {
+            let page = api.list(&params).await?;
+            objects.extend(page.items.into_iter().map(|watched| watched.object));
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(objects);
+            }
+        }
+    }
+
+    fn api_in(self, client: &Client, namespace: Option<&str>) -> Api<Watched> {
+        match (namespace, self) {
+            (Some(namespace), Self::Quotas | Self::Declared(_) | Self::ResourceQuotas) => {
+                Api::namespaced_with(client.clone(), namespace, &self.api())
+            }
+            _ => Api::all_with(client.clone(), &self.api()),
         }
     }
 }
@@ -127,12 +150,7 @@ impl Watcher {
     }
 
     async fn list_and_watch(&self, source: Source, known: &mut Known) -> Result<Infallible, Failure> {
-        let api: Api<Watched> = match (&self.namespace, source) {
-            (None, _) | (_, Source::Pools | Source::Nodes | Source::Namespaces) => {
-                Api::all_with(self.client.clone(), &source.api())
-            }
-            (Some(namespace), _) => Api::namespaced_with(self.client.clone(), namespace, &source.api()),
-        };
+        let api = source.api_in(&self.client, self.namespace.as_deref());
         let config = watcher::Config::default().timeout(u32::try_from(self.renew_every.as_secs()).unwrap_or(u32::MAX));
         let config = match source {
             Source::Namespaces => config.labels(marks::ENFORCE_LABEL),

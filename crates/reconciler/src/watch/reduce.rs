@@ -67,7 +67,10 @@ impl Item {
     pub fn of(source: Source, object: &Object) -> Option<Self> {
         match source {
             Source::Pods(_) | Source::Daemons => None,
-            Source::Declared(launcher) => Some(Self::Declared(Box::new(launcher.kind()?.reduce(object)))),
+            Source::Declared(launcher) => {
+                let kind = launcher.kind()?;
+                (kind.predicts)(object).then(|| Self::Declared(Box::new(kind.reduce(object))))
+            }
             Source::Quotas => Some(Self::Quota(Box::new(QuotaObject::of(object)))),
             Source::Pools => Some(Self::Pool(Box::new(PoolObject::of(object)))),
             Source::Templates => Some(Self::Template(Box::new(TemplateObject::of(object)))),

@@ -13,9 +13,10 @@ use sparkquota_footprint::launcher::kubeflow;
 use sparkquota_footprint::{Uid, excerpt};
 use sparkquota_ledger::{Abandoned, Notice, PodRef, QuotaKey, Subject, SubjectKind, Termination};
 
-use super::{Aftermath, Pen};
+use super::JobResult;
 use crate::api::{self, Backoff};
-use crate::status::{API_VERSION, Target, Transition};
+use crate::leader_client::LeaderClient;
+use crate::stored::{API_VERSION, Target, Transition};
 
 /// The API server refuses a note over 1 kB.
 const LONGEST_NOTE: usize = 1020;
@@ -131,12 +132,12 @@ impl Event {
         Self { warning, ..Self::new(regarding, version, reason, &message, command) }
     }
 
-    pub(super) async fn send(self, pen: Pen) -> Aftermath {
+    pub(super) async fn send(self, leader: LeaderClient) -> JobResult {
         let event = events::Event {
             metadata: ObjectMeta { name: Some(self.name), ..ObjectMeta::default() },
             event_time: Some(MicroTime(Timestamp::now())),
             reporting_controller: Some("sparkquota.io/operator".to_owned()),
-            reporting_instance: Some(excerpt(&pen.identity, 120)),
+            reporting_instance: Some(excerpt(&leader.identity, 120)),
             action: Some(self.reason.to_owned()),
             reason: Some(self.reason.to_owned()),
             type_: Some(if self.warning { "Warning" } else { "Normal" }.to_owned()),
@@ -147,7 +148,7 @@ impl Event {
         let path = format!("/apis/events.k8s.io/v1/namespaces/{}/events", self.namespace);
         let mut backoff = Backoff::default();
         for _ in 0..ATTEMPTS {
-            match pen.once("event", api::write(&pen.client, Method::POST, &path, &event)).await {
+            match leader.write("event", api::write(&leader.client, Method::POST, &path, &event)).await {
                 Err(failure) if !failure.is_refusal() || failure.is(429) => backoff.wait(&failure).await,
                 Err(failure) if !failure.is(409) => {
                     tracing::warn!(namespace = %self.namespace, %failure, "an event was refused");
@@ -156,6 +157,6 @@ impl Event {
                 _ => break,
             }
         }
-        Aftermath::default()
+        JobResult::default()
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
-use super::Aftermath;
+use super::JobResult;
 
 struct Lane<T> {
     queued: VecDeque<T>,
@@ -16,7 +16,7 @@ struct Lane<T> {
 pub(super) struct Lanes<T> {
     lanes: HashMap<Arc<str>, Lane<T>>,
     turns: VecDeque<Arc<str>>,
-    running: JoinSet<(Arc<str>, Aftermath)>,
+    running: JoinSet<(Arc<str>, JobResult)>,
     most: usize,
     most_each: usize,
 }
@@ -46,7 +46,7 @@ impl<T> Lanes<T> {
         }
     }
 
-    pub fn dispatch<F: Future<Output = Aftermath> + Send + 'static>(&mut self, run: impl Fn(T) -> F) {
+    pub fn dispatch<F: Future<Output = JobResult> + Send + 'static>(&mut self, run: impl Fn(T) -> F) {
         while self.running.len() < self.most
             && let Some(namespace) = self.turns.pop_front()
             && let Some(lane) = self.lanes.get_mut(&namespace)
@@ -59,12 +59,12 @@ impl<T> Lanes<T> {
         }
     }
 
-    pub async fn finished(&mut self) -> Aftermath {
-        let Some(Ok((namespace, aftermath))) = self.running.join_next().await else {
+    pub async fn finished(&mut self) -> JobResult {
+        let Some(Ok((namespace, job_result))) = self.running.join_next().await else {
             return std::future::pending().await;
         };
         self.lanes.entry(namespace.clone()).and_modify(|lane| lane.running -= 1);
         self.line_up(namespace);
-        aftermath
+        job_result
     }
 }

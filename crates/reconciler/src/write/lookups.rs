@@ -9,7 +9,7 @@ use sparkquota_footprint::launcher::submit::{self, SettingsSource};
 use sparkquota_footprint::{BadValue, Owner};
 use sparkquota_ledger::{Answer, Change, Lookup, Question, RunRef};
 
-use super::Aftermath;
+use super::JobResult;
 use super::lanes::Lanes;
 use crate::api::{self, Failure};
 
@@ -32,13 +32,13 @@ impl Lookups {
             let client = self.client.clone();
             async move {
                 let answer = answer(&client, &lookup).await;
-                Aftermath { change: Some(Change::Answer(lookup.run, answer)), ..Aftermath::default() }
+                JobResult { change: Some(Change::Answer(lookup.run, answer)), ..JobResult::default() }
             }
         });
     }
 
     /// Nothing is lost if this is cancelled.
-    pub async fn finished(&mut self) -> Aftermath {
+    pub async fn finished(&mut self) -> JobResult {
         self.lanes.finished().await
     }
 }

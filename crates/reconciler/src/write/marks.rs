@@ -5,9 +5,10 @@ use sparkquota_footprint::launcher::submit;
 use sparkquota_footprint::{Lent, marks};
 use sparkquota_ledger::{Mark, PodRef};
 
+use super::JobResult;
 use super::pods::SERVER_TIMEOUT;
-use super::{Aftermath, Pen};
 use crate::api;
+use crate::leader_client::LeaderClient;
 
 const LONGEST_LABEL: usize = 63;
 
@@ -33,20 +34,20 @@ fn patch(pod: &PodRef, mark: &Mark) -> (&'static str, Value) {
     (api::JSON_PATCH, steps.into())
 }
 
-pub(super) async fn write(pen: Pen, pod: PodRef, mark: Mark) -> Aftermath {
+pub(super) async fn write(leader: LeaderClient, pod: PodRef, mark: Mark) -> JobResult {
     let (kind, patch) = patch(&pod, &mark);
-    let (timeout, manager) = (SERVER_TIMEOUT.as_secs(), pen.field_manager());
+    let (timeout, manager) = (SERVER_TIMEOUT.as_secs(), leader.field_manager());
     let path =
         format!("/api/v1/namespaces/{}/pods/{}?timeout={timeout}s&fieldManager={manager}", pod.namespace, pod.name);
     let write = async {
-        match api::patch(&pen.client, &path, kind, &patch).await {
+        match api::patch(&leader.client, &path, kind, &patch).await {
             // The pod has gone, or has been released.
             Err(failure) if [404, 409, 422].into_iter().any(|code| failure.is(code)) => Ok(()),
             outcome => outcome.map(drop),
         }
     };
-    if let Err(failure) = pen.once("mark", write).await {
+    if let Err(failure) = leader.write("mark", write).await {
         tracing::warn!(namespace = %pod.namespace, pod = %pod.name, %failure, "cannot mark a driver");
     }
-    Aftermath::default()
+    JobResult::default()
 }

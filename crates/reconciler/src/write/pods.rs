@@ -15,8 +15,9 @@ use sparkquota_footprint::{Lifted, Role, marks};
 use sparkquota_ledger::{Answer, Change, Eviction, Outcome, PodRef, QuotaKey, Release};
 use tokio::sync::Semaphore;
 
-use super::{Aftermath, Event, Evictor, Pen, lookups};
+use super::{Event, Evictor, JobResult, lookups};
 use crate::api::{self, Backoff, Failure};
+use crate::leader_client::LeaderClient;
 
 /// The API server gives up on a write after this long, a little before we do.
 pub(super) const SERVER_TIMEOUT: Duration = Duration::from_secs(8);
@@ -87,7 +88,7 @@ struct Gates {
 }
 
 struct Write {
-    pen: Pen,
+    leader: LeaderClient,
     job: PodJob,
     path: String,
     /// Bounds the requests that all repeated writes have open at once.
@@ -96,15 +97,15 @@ struct Write {
 
 impl Write {
     async fn attempt(&self) -> Result<(), Failure> {
-        let (Self { pen, path, .. }, timeout) = (self, SERVER_TIMEOUT.as_secs());
+        let (Self { leader, path, .. }, timeout) = (self, SERVER_TIMEOUT.as_secs());
         let uid = self.job.pod().uid.to_string();
         match &self.job {
             PodJob::Release(release) => {
                 let patch = release_patch(&uid, Some(release));
-                let path = format!("{path}?timeout={timeout}s&fieldManager={}", pen.field_manager());
-                pen.once("release", api::patch(&pen.client, &path, api::STRATEGIC_PATCH, &patch)).await.map(drop)
+                let path = format!("{path}?timeout={timeout}s&fieldManager={}", leader.field_manager());
+                leader.write("release", api::patch(&leader.client, &path, api::STRATEGIC_PATCH, &patch)).await.map(drop)
             }
-            PodJob::Evict(evictor) => pen.once("eviction", evictor.attempt(pen, path)).await,
+            PodJob::Evict(evictor) => leader.write("eviction", evictor.attempt(leader, path)).await,
             PodJob::Verify { .. } if self.is_needless().await => Ok(()),
             PodJob::Verify { .. } => Err(Failure::unanswered("the API server accepted it, and the pod did not change")),
         }
@@ -145,7 +146,7 @@ impl Write {
         let mut backoff = Backoff::default();
         let stored = loop {
             let turn = self.repeats.acquire().await;
-            let read = api::get::<Stored>(&self.pen.client, &self.path).await;
+            let read = api::get::<Stored>(&self.leader.client, &self.path).await;
             drop(turn);
             match read {
                 Ok(stored) => break stored,
@@ -160,27 +161,27 @@ impl Write {
     }
 
     /// `Some` if the answer that a release rests on is no longer the same.
-    async fn withdrawal(&self) -> Option<Aftermath> {
+    async fn withdrawal(&self) -> Option<JobResult> {
         let PodJob::Release(release) = &self.job else { return None };
         let (lookup, expected) = release.provided.as_ref()?;
-        let answer = lookups::answer(&self.pen.client, lookup).await;
+        let answer = lookups::answer(&self.leader.client, lookup).await;
         // With no answer the room goes to others for a while, as after a refusal.
         let outcome = if answer == Answer::Unavailable { Outcome::Refused } else { Outcome::Withdrawn };
-        (answer != *expected).then(|| Aftermath {
+        (answer != *expected).then(|| JobResult {
             change: Some(Change::Answer(lookup.run.clone(), answer)),
             write: Some((release.pod.uid, outcome)),
-            ..Aftermath::default()
+            ..JobResult::default()
         })
     }
 
-    fn conclude(self, result: Result<(), Failure>) -> Aftermath {
-        let (counters, pod) = (&self.pen.board.counters, self.job.pod());
+    fn conclude(self, result: Result<(), Failure>) -> JobResult {
+        let (counters, pod) = (&self.leader.metrics.counters, self.job.pod());
         let mut events = Vec::new();
         match (&self.job, &result) {
             (PodJob::Release(release), Ok(())) => {
                 let role = if release.role == Role::Driver { "driver" } else { "executor" };
                 let waited = (release.at - release.created).max(0);
-                self.pen.health.wait.with_label_values(&[role]).observe(waited as f64 / 1000.0);
+                self.leader.health.wait.with_label_values(&[role]).observe(waited as f64 / 1000.0);
                 if let Some(stamp) = release.stamp.as_ref().filter(|_| release.is_start) {
                     counters.count_start(&QuotaKey::new(&pod.namespace, &stamp.quota), waited);
                 }
@@ -206,20 +207,20 @@ impl Write {
             }
         }
         let outcome = if result.is_ok() { Outcome::Done } else { Outcome::Refused };
-        let mut aftermath = Aftermath { write: Some((pod.uid, outcome)), events, ..Aftermath::default() };
-        if let Self { job: PodJob::Evict(evictor), pen, path, .. } = self {
-            aftermath.later = Some(Box::pin(async move {
-                evictor.follow_up(&pen, &path, outcome == Outcome::Done).await;
-                Aftermath::default()
+        let mut job_result = JobResult { write: Some((pod.uid, outcome)), events, ..JobResult::default() };
+        if let Self { job: PodJob::Evict(evictor), leader, path, .. } = self {
+            job_result.later = Some(Box::pin(async move {
+                evictor.follow_up(&leader, &path, outcome == Outcome::Done).await;
+                JobResult::default()
             }));
         }
-        aftermath
+        job_result
     }
 }
 
-pub(super) async fn carry_out(pen: Pen, job: PodJob, repeats: Arc<Semaphore>) -> Aftermath {
+pub(super) async fn carry_out(leader: LeaderClient, job: PodJob, repeats: Arc<Semaphore>) -> JobResult {
     let path = format!("/api/v1/namespaces/{}/pods/{}", job.pod().namespace, job.pod().name);
-    let write = Write { pen, job, path, repeats };
+    let write = Write { leader, job, path, repeats };
     if let Some(withdrawn) = write.withdrawal().await {
         return withdrawn;
     }
@@ -229,7 +230,7 @@ pub(super) async fn carry_out(pen: Pen, job: PodJob, repeats: Arc<Semaphore>) ->
                 let result = write.repeat(failure).await;
                 write.conclude(result)
             };
-            Aftermath { later: Some(Box::pin(later)), ..Aftermath::default() }
+            JobResult { later: Some(Box::pin(later)), ..JobResult::default() }
         }
         result => write.conclude(result),
     }

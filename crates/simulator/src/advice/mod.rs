@@ -83,13 +83,6 @@ struct Tree<'a> {
     resources: Vec<Resource>,
 }
 
-fn sharing_of(level: &Level) -> &Sharing {
-    match level {
-        Level::Quota(_, rules) => &rules.sharing,
-        Level::Pool(_, rules) => &rules.sharing,
-    }
-}
-
 /// Whole cores and GiB.
 fn step_of(resource: &Resource) -> Amount {
     if *resource == Resource::Memory { GI } else { resource.scale() }
@@ -134,7 +127,7 @@ fn trees_of<'a>(levels: &[Level], rows: &'a [Row]) -> Result<Vec<Tree<'a>>, BadL
         };
         let tree = trees.entry(top.clone()).or_insert_with(|| Tree::new(top));
         tree.levels.push(level.clone());
-        if sharing_of(level).hard.get(&Resource::Memory).is_some() {
+        if level.as_sharing().hard.get(&Resource::Memory).is_some() {
             tree.size_memory();
         }
     }

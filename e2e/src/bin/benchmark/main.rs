@@ -1,7 +1,7 @@
 //! Measures the operator beside its peers, on a real API server, and prints the tables of docs/performance.md.
 //!
 //! `cargo benchmark [PART [SIZE]]`, where PART is reporting, burst, ledger, surge, predicted, history, templates, line,
-//! scale or soak; or
+//! plumbing, scale or soak; or
 //! `cargo benchmark queue FILE=CORES…`; or `cargo benchmark advice FILE…`. Linux only.
 
 mod advice;
@@ -11,6 +11,7 @@ mod kueue_model;
 mod ledger;
 mod load;
 mod on_call;
+mod plumbing;
 mod predicted;
 mod queue;
 mod reporting;
@@ -95,11 +96,12 @@ async fn main() {
         Some("history") => history::run(size.unwrap_or(100_000)).await,
         Some("templates") => on_call::templates(size.unwrap_or(5000)).await,
         Some("line") => on_call::line(size.unwrap_or(10_000)).await,
+        Some("plumbing") => plumbing::run(size.unwrap_or(2000)).await,
         Some("scale") => scale::run(size.unwrap_or(5000)).await,
         Some("soak") => scale::soak(Duration::from_secs(60 * size.unwrap_or(15) as u64)).await,
         Some(other) => {
             panic!(
-                "{other:?} is not reporting, burst, ledger, queue, advice, surge, predicted, history, templates, line, scale or soak"
+                "{other:?} is not reporting, burst, ledger, queue, advice, surge, predicted, history, templates, line, plumbing, scale or soak"
             )
         }
         None => {

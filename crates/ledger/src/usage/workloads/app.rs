@@ -32,7 +32,7 @@ impl App {
     }
 
     pub fn is_schedule(&self) -> bool {
-        self.name.launcher == Launcher::KubeflowSchedule
+        self.name.launcher.is_schedule()
     }
 
     pub fn is_empty(&self) -> bool {

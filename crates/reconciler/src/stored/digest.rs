@@ -8,14 +8,14 @@ use sparkquota_crd::SparkQuotaStatus;
 use super::Kind;
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Digest {
+pub(crate) struct Digest {
     /// Of all but the running meter, which alone is no reason to write.
     pub fingerprint: u64,
     pub conditions: Box<[Known]>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Known {
+pub(crate) struct Known {
     pub kind: Kind,
     pub status: &'static str,
     pub since: Timestamp,

@@ -2,12 +2,12 @@
 
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
-use sparkquota_crd::{PoolAbove, SparkQuotaStatus};
+use sparkquota_crd::{LevelStatus, PoolAbove, SparkQuotaStatus};
 use sparkquota_footprint::Limits;
 use sparkquota_footprint::launcher::Object;
 use sparkquota_ledger::{Meter, Millis, QueueState, Unseen};
 
-use super::{Digest, conditions, metering, queue};
+use super::{Digest, Kind, OBSERVING, metering, queue};
 use crate::amounts::from_figures;
 
 #[derive(Clone, Debug)]
@@ -19,7 +19,7 @@ pub struct Record {
     /// Its labels and the like. The API server takes a status write without them to end their authors' ownership, and
     /// a server-side apply could then never remove them.
     marks: Box<RawValue>,
-    pub(super) digest: Digest,
+    pub(crate) digest: Digest,
     /// From its status, like the rest.
     pub meter: Option<Meter>,
     pub queue: QueueState,
@@ -55,13 +55,13 @@ impl Record {
                 waiting_apps: status.level.apps.map_or(0, |apps| apps.waiting),
             },
             fair_share: from_figures(&status.level.fair_share),
-            was_enforcing: conditions::was_enforcing(&status.level),
+            was_enforcing: was_enforcing(&status.level),
             pools: status.pools,
         }
     }
 
     /// For a write of its status. With the version, that cannot land on a newer object, nor over a newer leader's.
-    pub(super) fn metadata(&self, name: &str, version: u64) -> Value {
+    pub(crate) fn metadata(&self, name: &str, version: u64) -> Value {
         let [labels, annotations, finalizers, owners]: [Value; 4] =
             serde_json::from_str(self.marks.get()).unwrap_or_default();
         json!({
@@ -69,4 +69,9 @@ impl Record {
             "labels": labels, "annotations": annotations, "finalizers": finalizers, "ownerReferences": owners,
         })
     }
+}
+
+/// Whether a stored status was written under mode Enforce.
+fn was_enforcing(status: &LevelStatus) -> bool {
+    status.conditions.iter().any(|it| it.type_ == Kind::Enforcing.name() && it.reason != OBSERVING)
 }

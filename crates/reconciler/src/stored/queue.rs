@@ -17,7 +17,7 @@ fn millis(time: &MicroTime) -> Millis {
     time.0.as_millisecond()
 }
 
-pub(super) fn store(status: &mut SparkQuotaStatus, state: &QueueState) {
+pub(crate) fn store(status: &mut SparkQuotaStatus, state: &QueueState) {
     status.run_times = state.run_times.to_string();
     let starvation = state.starvation;
     status.starved_since = (starvation != Starvation::default()).then(|| StarvedSince {
@@ -43,7 +43,7 @@ pub(super) fn store(status: &mut SparkQuotaStatus, state: &QueueState) {
     }
 }
 
-pub(super) fn read(status: &SparkQuotaStatus) -> QueueState {
+pub(crate) fn read(status: &SparkQuotaStatus) -> QueueState {
     let mut state = QueueState { run_times: RunTimes::parse(&status.run_times), ..QueueState::default() };
     if let Some(since) = &status.starved_since {
         state.starvation.guarantee = since.guarantee.as_ref().map(millis);

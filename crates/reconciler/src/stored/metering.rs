@@ -10,7 +10,7 @@ use crate::clock::timestamp;
 const MIB: Amount = 1 << 20;
 
 /// Resource-hours as a quantity, to a millionth of a core, a piece or a MiB. Rounded down, so never counted twice.
-pub(super) fn hours(resource: &Resource, metered: Amount) -> String {
+pub(crate) fn hours(resource: &Resource, metered: Amount) -> String {
     let (unit, suffix) = if resource.is_bytes() { (MIB, "Mi") } else { (resource.scale(), "") };
     let millionths = metered.saturating_mul(1_000_000) / (unit * HOUR);
     let number = format!("{}.{:06}", millionths / 1_000_000, millionths % 1_000_000);
@@ -29,7 +29,7 @@ fn metered(figures: &Figures) -> Resources {
     figures.iter().filter_map(amount).collect()
 }
 
-pub(super) fn store(status: &mut SparkQuotaStatus, meter: &Meter) {
+pub(crate) fn store(status: &mut SparkQuotaStatus, meter: &Meter) {
     let time = |time: Millis| Time(timestamp(time));
     status.consumed = figures(&meter.consumed);
     status.metering = Some(Metering {
@@ -45,7 +45,7 @@ pub(super) fn store(status: &mut SparkQuotaStatus, meter: &Meter) {
 }
 
 /// `created` is when the quota was.
-pub(super) fn meter(status: &SparkQuotaStatus, created: Millis) -> Option<Meter> {
+pub(crate) fn meter(status: &SparkQuotaStatus, created: Millis) -> Option<Meter> {
     let stored = status.metering.as_ref()?;
     let span = |start: &Time, end: &Time| Span { start: start.0.as_millisecond(), end: end.0.as_millisecond() };
     // Before 0.3.0 it was not stored. A status that was restored onto a new quota may be older than that quota.

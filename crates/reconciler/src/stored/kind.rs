@@ -1,7 +1,7 @@
 //! The kinds of condition, and the words that go with each.
 
 /// The reason for which `Enforcing` is false under mode Observe.
-pub(super) const OBSERVING: &str = "Observing";
+pub(crate) const OBSERVING: &str = "Observing";
 
 /// In the order in which they claim the STATE column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
