@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use sparkquota_crd::{Amounts, Figures};
-use sparkquota_footprint::pod::MAX_RESOURCES;
 use sparkquota_footprint::spark::MIB;
-use sparkquota_footprint::{Amount, BadValue, Limits, Resource, Resources, quantity};
+use sparkquota_footprint::{Amount, BadValue, Limits, MAX_RESOURCES, Resource, Resources, quantity};
 
 /// No Spark pod is this small, and few clusters have this many megabytes.
 const FEWEST_BARE_BYTES: u64 = 128 << 20;

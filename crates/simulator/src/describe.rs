@@ -5,6 +5,9 @@ use sparkquota_ledger::{
     Millis, Ordering, Pause, Policy, PoolRules, PreemptionRules, QuotaKey, QuotaRules, Sharing, WEIGHT_ONE, Window,
 };
 
+/// 2026-01-15T00:00:00Z.
+pub const EPOCH: Millis = 1_768_435_200_000;
+
 pub const GI: Amount = 1 << 30;
 
 pub fn cores(cores: impl Into<f64>) -> Amount {
@@ -236,7 +239,7 @@ pub fn app(name: &str) -> App {
         has_other_gate: false,
         protected: 0,
         is_asleep: false,
-        created: crate::EPOCH,
+        created: EPOCH,
     }
 }
 

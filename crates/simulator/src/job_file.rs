@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use sparkquota_footprint::pod::MAX_RESOURCES;
-use sparkquota_footprint::{Amount, Resource, Resources, excerpt, quantity};
+use sparkquota_footprint::{Amount, MAX_RESOURCES, Resource, Resources, excerpt, quantity};
 use sparkquota_history::Run;
 use sparkquota_ledger::Millis;
 

@@ -19,7 +19,8 @@ pub mod replay;
 pub mod summary;
 
 pub use api_server::{Faults, Landed};
-pub use cluster::{Cluster, EPOCH, Successor};
+pub use cluster::{Cluster, Successor};
+pub use describe::EPOCH;
 pub use job::Job;
 pub use memory_store::{MemoryStore, StoreFaults};
 pub use objects::{is_charged, job_of, uid};

@@ -31,7 +31,9 @@ async fn what_the_first_release_stored_is_read_whole() {
         ["SparkQuotaPool", "SparkQuota"].map(|kind| objects.iter().find(|it| it["kind"] == kind).unwrap());
     cluster.expect(quota, json!({"pools": [{"name": "company"}], "Enforcing": "True Gated"})).await;
     for object in [pool, quota] {
-        let (old, new) = (&object["status"], cluster.status(object).await);
+        let (mut old, new) = (object["status"].clone(), cluster.status(object).await);
+        // The column has gained the name of the resource.
+        old["summary"]["use"] = format!("{} cpu", old["summary"]["use"].as_str().unwrap()).into();
         for field in
             ["used", "reserved", "waiting", "available", "apps", "guaranteed", "fairShare", "topApps", "summary"]
         {

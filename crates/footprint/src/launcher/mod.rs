@@ -8,10 +8,11 @@ mod object;
 pub mod stackable;
 pub mod submit;
 
-pub use object::{Metadata, Object, Text};
+pub use object::{Metadata, Object};
 
 use crate::spark::Submission;
-use crate::{BadValue, Footprint, Labels, Owner, Uid, facts, marks};
+use crate::text::Text;
+use crate::{BadValue, Footprint, Labels, Owner, Uid, marks, metadata};
 
 /// A custom resource that declares Spark applications before their pods exist. The watches, the webhook, `estimate` and
 /// the chart's rules all follow from this.
@@ -175,7 +176,7 @@ impl Kind {
             submission: Err(bad),
             timeouts: Vec::new(),
         });
-        let min_executors = meta.annotation(marks::MIN_EXECUTORS).map(facts::min_executors).transpose();
+        let min_executors = meta.annotation(marks::MIN_EXECUTORS).map(metadata::min_executors).transpose();
         let footprint = reading.submission.and_then(|submission| submission.estimate());
         Declared {
             namespace: meta.namespace.clone(),
@@ -183,9 +184,9 @@ impl Kind {
             uid: Uid::parse(&meta.uid).unwrap_or_default(),
             created: meta.created().unwrap_or(0),
             labels: meta.labels.iter().collect(),
-            user: meta.annotation(marks::USER).map(facts::user_name),
+            user: meta.annotation(marks::USER).map(metadata::user_name),
             min_executors: min_executors.clone().unwrap_or_default(),
-            expected_seconds: meta.annotation(marks::EXPECTED_SECONDS).map(facts::expected_seconds),
+            expected_seconds: meta.annotation(marks::EXPECTED_SECONDS).map(metadata::expected_seconds),
             schedule: meta.owner_of_kind(kubeflow::SCHEDULE.kind),
             stage: reading.stage,
             footprint: min_executors.and(footprint).map(|estimate| estimate.footprint()),

@@ -1,14 +1,14 @@
 //! A custom resource as it comes from the API server or from a file.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
-use serde::de::{DeserializeOwned, Error, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use crate::pod::null_is_empty;
-use crate::{BadValue, Owner, Uid, facts};
+use crate::text::Text;
+use crate::{BadValue, Owner, Uid, metadata};
 
 /// A custom resource whose body is still unread, so that one bad object cannot fail a whole list.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -60,7 +60,7 @@ impl Metadata {
         }
         let owners: Vec<Reference> = serde_json::from_str(self.owner_references.as_ref()?.get()).ok()?;
         let owner = owners.into_iter().find(|owner| owner.kind == kind)?;
-        Some(Box::new(Owner { name: facts::object_name(&owner.name), uid: Uid::parse(&owner.uid)? }))
+        Some(Box::new(Owner { name: metadata::object_name(&owner.name), uid: Uid::parse(&owner.uid)? }))
     }
 }
 
@@ -88,51 +88,4 @@ fn decode<T: DeserializeOwned + Default>(part: &str, raw: Option<&RawValue>) -> 
         let value = found.split(['"', '`']).nth(1).or(found.rsplit(": ").next()).unwrap_or_default();
         BadValue::new(format!("{part}.{}", error.path()).trim_end_matches('.'), value, format!("is not {wanted}"))
     })
-}
-
-/// A string, which people may also write as an unquoted number or boolean.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Text(pub String);
-
-impl AsRef<str> for Text {
-    fn as_ref(&self) -> &str {
-        &self.0
-    }
-}
-
-impl From<Text> for String {
-    fn from(text: Text) -> Self {
-        text.0
-    }
-}
-
-impl<'de> Deserialize<'de> for Text {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Scalar;
-        impl Visitor<'_> for Scalar {
-            type Value = String;
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a string or a number")
-            }
-            fn visit_str<E: Error>(self, value: &str) -> Result<String, E> {
-                Ok(value.to_owned())
-            }
-            fn visit_bool<E: Error>(self, value: bool) -> Result<String, E> {
-                Ok(value.to_string())
-            }
-            fn visit_i64<E: Error>(self, value: i64) -> Result<String, E> {
-                Ok(value.to_string())
-            }
-            fn visit_u64<E: Error>(self, value: u64) -> Result<String, E> {
-                Ok(value.to_string())
-            }
-            fn visit_f64<E: Error>(self, value: f64) -> Result<String, E> {
-                Ok(value.to_string())
-            }
-            fn visit_unit<E: Error>(self) -> Result<String, E> {
-                Ok(String::new())
-            }
-        }
-        deserializer.deserialize_any(Scalar).map(Self)
-    }
 }

@@ -1,6 +1,6 @@
 //! Bare spark-submit: the settings that it leaves in the driver's ConfigMap.
 
-use crate::facts::object_name;
+use crate::metadata::object_name;
 use crate::pod::{Entry, Pod, PodSpec, Template, text};
 use crate::spark::{Language, Settings, Submission, Version};
 use crate::{BadValue, ExecutorCount, Footprint, Resources, marks};

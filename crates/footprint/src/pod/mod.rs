@@ -12,11 +12,7 @@ use prost::Message;
 use prost::bytes::Bytes;
 use serde::{Deserialize, Deserializer};
 
-use crate::launcher::Text;
-
-/// The most kinds of resource that one pod may name. Tracking any number would let one tenant slow every sum. The size
-/// of a pod that names more is cut after one more, which [`crate::Resources::is_cut_short`] tells.
-pub const MAX_RESOURCES: usize = 32;
+use crate::text::Text;
 
 /// The most grace that an evicted executor gets, in seconds: as a rule, and if it is decommissioned.
 pub const USUAL_GRACE: u16 = 30;

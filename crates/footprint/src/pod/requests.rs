@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Container, MAX_RESOURCES, PodSpec, PodStatus, Requirements, Stated, text};
-use crate::{Amount, BadValue, Resource, Resources, quantity};
+use super::{Container, PodSpec, PodStatus, Requirements, Stated, text};
+use crate::{Amount, BadValue, MAX_RESOURCES, Resource, Resources, quantity};
 
 impl Stated {
     fn read(&self) -> Result<(Resource, Amount), BadValue> {

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::settings::MIB;
 use super::{Language, Settings, Side, Submission, Version};
-use crate::pod::{Container, MAX_RESOURCES, PodStatus, Requirements, Stated};
-use crate::{Amount, BadValue, Resource, Resources, quantity};
+use crate::pod::{Container, PodStatus, Requirements, Stated};
+use crate::{Amount, BadValue, MAX_RESOURCES, Resource, Resources, quantity};
 
 const DEFAULT: &str = "default";
 

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use sparkquota_footprint::MAX_RESOURCES;
 use sparkquota_footprint::Resource;
-use sparkquota_footprint::pod::MAX_RESOURCES;
 use sparkquota_footprint::quantity::abbreviate;
 
 use super::ExpectedStart;

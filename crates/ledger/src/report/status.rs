@@ -4,9 +4,8 @@ use std::cmp::Reverse;
 use std::sync::{Arc, LazyLock};
 
 use sparkquota_footprint::launcher::AppName;
-use sparkquota_footprint::pod::MAX_RESOURCES;
 use sparkquota_footprint::spark::defaults::MOST_HELD_PODS;
-use sparkquota_footprint::{Amount, BadValue, Limits, Resources, Uid};
+use sparkquota_footprint::{Amount, BadValue, Limits, MAX_RESOURCES, Resources, Role, Uid};
 
 use super::{Forecast, Stuck, Wait, stuck, wait_of};
 use crate::fit::Fit;
@@ -137,7 +136,7 @@ fn owner_of(usage: &Usage, app: &App) -> Option<Uid> {
     let lead = app.lead(usage.workloads().pods())?;
     // An executor without an owner stays in the run of a driver that is gone, and a new process could not tell whose.
     let shape = usage.workloads().pods()[lead].shape();
-    if shape.role == sparkquota_footprint::Role::Executor && shape.owner.is_none() {
+    if shape.role == Role::Executor && shape.owner.is_none() {
         return None;
     }
     match usage.workloads().run_of(lead)?.key() {

@@ -18,8 +18,6 @@ use crate::describe::{App, Level, key};
 use crate::job::{Job, Versions};
 use crate::objects::job_of;
 
-/// 2026-01-15T00:00:00Z.
-pub const EPOCH: Millis = 1_768_435_200_000;
 /// What passes after [`Cluster::submit`], so that jobs arrive one by one.
 const BETWEEN_SUBMISSIONS: Millis = 250;
 
@@ -63,7 +61,7 @@ pub struct Cluster {
 
 impl Default for Cluster {
     fn default() -> Self {
-        Self::at(EPOCH)
+        Self::at(crate::EPOCH)
     }
 }
 
