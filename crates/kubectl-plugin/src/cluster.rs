@@ -18,6 +18,8 @@ use sparkquota_reconciler::{Observer, Source};
 use crate::dates;
 use crate::output::note;
 
+const WATCH_TIME: Duration = Duration::from_secs(60);
+
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Global options")]
 pub struct Access {
@@ -52,6 +54,8 @@ pub struct Cluster {
     pub client: Client,
     /// `None` for all.
     pub namespace: Option<String>,
+    /// A quiet watch is renewed before the client would give up on it.
+    watch_time: Duration,
 }
 
 impl Access {
@@ -94,11 +98,18 @@ impl Access {
         }
         let namespace =
             (!self.all_namespaces).then(|| self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone()));
-        Ok(Cluster { client: Client::try_from(config)?, namespace })
+        let watch_time =
+            config.read_timeout.map_or(WATCH_TIME, |timeout| (timeout / 2).clamp(Duration::from_secs(1), WATCH_TIME));
+        Ok(Cluster { client: Client::try_from(config)?, namespace, watch_time })
     }
 }
 
 impl Cluster {
+    /// The same connection, for another namespace or for all.
+    pub fn within(&self, namespace: Option<String>) -> Self {
+        Self { client: self.client.clone(), namespace, watch_time: self.watch_time }
+    }
+
     /// ` in namespace etl`, for messages.
     pub fn scope(&self) -> String {
         self.namespace.as_ref().map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default()
@@ -161,7 +172,7 @@ impl Cluster {
 
     /// Only pods are a must.
     pub async fn load(&self) -> Result<Observer> {
-        let mut observer = Observer::start(self.client.clone(), self.namespace.clone(), Duration::from_secs(60));
+        let mut observer = Observer::start(self.client.clone(), self.namespace.clone(), self.watch_time);
         while observer.view.loading.iter().any(|source| !observer.view.failing.contains_key(source)) {
             observer.listen().await;
             observer.absorb();

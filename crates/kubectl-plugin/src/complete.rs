@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{Arg, Command, CommandFactory, FromArgMatches};
+use clap::{Arg, ArgMatches, Command, CommandFactory, FromArgMatches};
 use sparkquota_reconciler::Source;
 
 use crate::arguments::Arguments;
@@ -27,7 +27,10 @@ pub async fn run(words: &[String]) -> Result<()> {
     let (typed, before) = words.split_last().map_or(("", words), |(typed, before)| (typed.as_str(), before));
     let mut root = Arguments::command();
     root.build();
-    let command = before.iter().find_map(|word| root.find_subcommand(word)).unwrap_or(&root);
+    let matches =
+        Arguments::command().ignore_errors(true).try_get_matches_from(std::iter::once(&String::new()).chain(before));
+    let matches = matches.unwrap_or_default();
+    let command = matches.subcommand_name().and_then(|name| root.find_subcommand(name)).unwrap_or(&root);
     // After `--output=`, kubectl completes what follows the sign.
     let (wanted, typed) = match typed.split_once('=') {
         Some((option, value)) => (option_named(command, option).map_or(Wanted::Files, values_of), value),
@@ -36,8 +39,8 @@ pub async fn run(words: &[String]) -> Result<()> {
     let mut choices = match wanted {
         Wanted::Files => return output::write(&format!("{OFFER_FILES}\n")),
         Wanted::Words(words) => words,
-        Wanted::Applications => names(before, None).await,
-        Wanted::Objects(source) => names(before, Some(source)).await,
+        Wanted::Applications => names(&matches, None).await,
+        Wanted::Objects(source) => names(&matches, Some(source)).await,
     };
     choices.retain(|choice| choice.starts_with(typed));
     choices.sort();
@@ -80,17 +83,15 @@ fn values_of(option: &Arg) -> Wanted {
     let values = option.get_possible_values();
     match option.get_long() {
         Some("namespace") => Wanted::Objects(Source::AllNamespaces),
-        _ if values.is_empty() => Wanted::Files,
+        Some("filename" | "jobs" | "kubeconfig") => Wanted::Files,
         _ => Wanted::Words(values.iter().map(|value| value.get_name().to_owned()).collect()),
     }
 }
 
 /// Of objects, or with no source of applications. A cluster that cannot be asked has none.
-async fn names(before: &[String], source: Option<Source>) -> Vec<String> {
+async fn names(matches: &ArgMatches, source: Option<Source>) -> Vec<String> {
     let read = async {
-        let words = std::iter::once("kubectl-sparkquota").chain(before.iter().map(String::as_str));
-        let matches = Arguments::command().ignore_errors(true).try_get_matches_from(words)?;
-        let cluster = Access::from_arg_matches(&matches)?.connect().await?;
+        let cluster = Access::from_arg_matches(matches)?.connect().await?;
         Ok::<Vec<_>, anyhow::Error>(match source {
             Some(source) => {
                 let objects = source.list(&cluster.client, cluster.namespace.as_deref(), "").await?;

@@ -72,7 +72,7 @@ async fn leader(client: &Client) -> Checked {
 /// In every namespace that the caller may see, unless one is named.
 async fn spark_outside_quotas(access: &Access, cluster: &Cluster) -> Checked {
     const MOST_NAMED: usize = 5;
-    let everywhere = Cluster { client: cluster.client.clone(), namespace: access.namespace.clone() };
+    let everywhere = cluster.within(access.namespace.clone());
     let (observer, scope) = match everywhere.observe().await {
         Ok(observer) => (observer, everywhere.scope()),
         Err(_) => match cluster.observe().await {

@@ -43,7 +43,7 @@ async fn widen(cluster: &Cluster, observer: Observer, app: &AppReport) -> Observ
     let quota = app.quota.as_ref().and_then(|key| observer.view.quotas.get(key));
     if quota.is_some_and(|quota| quota.rules.sharing.parent.is_some())
         && !app.totals.waiting.is_zero()
-        && let Ok(whole) = (Cluster { client: cluster.client.clone(), namespace: None }).observe().await
+        && let Ok(whole) = cluster.within(None).observe().await
         && [Source::Quotas, Source::Pools, Source::Nodes].iter().all(|source| !whole.view.loading.contains(source))
     {
         take_up_statuses(&whole.view);

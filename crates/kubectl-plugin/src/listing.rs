@@ -81,6 +81,12 @@ impl Selection {
 }
 
 impl Selected {
+    /// What to say in place of an empty table.
+    pub fn nothing(&self, usually: &str, cluster: &Cluster) -> String {
+        let matches_none = self.0.as_ref().is_some_and(BTreeSet::is_empty);
+        format!("{}{}.", if matches_none { "No quota has these labels" } else { usually }, cluster.scope())
+    }
+
     /// What is under no quota has no labels to match.
     pub fn has(&self, quota: Option<&QuotaKey>) -> bool {
         match &self.0 {

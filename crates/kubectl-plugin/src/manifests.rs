@@ -115,16 +115,18 @@ impl File {
                 }
             }
             Value::String(text) if names_an_application(text) => {
-                let name = format!("the text in {}:{line}, at its line", self.name);
+                let name = "text".to_owned();
                 match (Self { name, text: text.clone(), line_starts: OnceCell::new() }).objects() {
                     Ok(objects) => {
-                        for Located { object, .. } in objects {
+                        for Located { object, .. } in objects.into_iter().filter(|it| it.object["spec"].is_object()) {
                             if let Some(kind) = kind_of(&object)? {
                                 add(kind, decode(&object)?);
                             }
                         }
                     }
-                    Err(error) => found.warnings.push(format!("an application is not sized: {error:#}")),
+                    Err(error) => {
+                        found.warnings.push(format!("{}:{line}: an application is not sized: {error:#}", self.name))
+                    }
                 }
             }
             _ => {}
@@ -134,7 +136,7 @@ impl File {
 
     /// Lists are opened.
     pub fn objects(&self) -> Result<Vec<Located>> {
-        if let Some(at) = self.text.lines().position(has_no_break_space_by_its_key) {
+        if let Some(at) = first_no_break_space(&self.text) {
             bail!(
                 "{}:{}: has a no-break space (U+00A0), as from a web page; type a plain space there",
                 self.name,
@@ -190,6 +192,22 @@ impl File {
         let line = named.or_else(|| candidates.next()).map_or(manifest.line, |(_, line)| line);
         format!("{}:{line}", self.name)
     }
+}
+
+/// The index of its line. The text of a block scalar is prose or code, and may have any.
+fn first_no_break_space(text: &str) -> Option<usize> {
+    let mut block_indent = None;
+    for (at, line) in text.lines().enumerate() {
+        let indent = line.len() - line.trim_start_matches(' ').len();
+        if line.trim().is_empty() || block_indent.is_some_and(|block| indent > block) {
+            continue;
+        }
+        if has_no_break_space_by_its_key(line) {
+            return Some(at);
+        }
+        block_indent = line.trim_end().trim_end_matches(['+', '-']).ends_with(['|', '>']).then_some(indent);
+    }
+    None
 }
 
 /// YAML takes it for a letter. So it becomes part of a key, or hides the colon or the indentation.

@@ -131,7 +131,7 @@ pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Resu
         }
     }
     if entries.is_empty() && !format.is_data() {
-        note(&format!("Nothing waits{}.", cluster.scope()));
+        note(&selected.nothing("Nothing waits", &cluster));
         return Ok(());
     }
     if let Some(sign) = leader::sign_of_absence(&cluster.client, view.quotas.values().map(|quota| &quota.record)).await

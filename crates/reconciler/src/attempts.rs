@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use sparkquota_ledger::Millis;
 
-const REPEATED_AFTER: Millis = 5000;
+pub(crate) const REPEATED_AFTER: Millis = 5000;
 
 struct Attempt<T> {
     write: T,

@@ -33,6 +33,7 @@ pub struct Observer {
     tasks: JoinSet<()>,
     /// Dropping it stops the watch of other pods.
     other_pods: Option<oneshot::Sender<()>>,
+    other_pods_counted_at: Millis,
     clock: Clock,
 }
 
@@ -50,6 +51,7 @@ impl Observer {
             started: BTreeSet::new(),
             tasks: JoinSet::new(),
             other_pods: None,
+            other_pods_counted_at: 0,
             clock: Clock::default(),
         };
         observer.view.grace = Millis::from(GRACE_SECONDS) * 1000;
@@ -94,8 +96,14 @@ impl Observer {
     fn follow_other_pods_if_counted(&mut self) {
         let source = Source::Pods(PodSet::Other);
         if self.view.counting_other_pods.is_empty() {
-            self.other_pods = None;
-        } else if self.started.insert(source) {
+            // Listing them again holds up every release, so a quota that is only being replaced must not cause that.
+            if self.view.now - self.other_pods_counted_at > self.view.grace {
+                self.other_pods = None;
+            }
+            return;
+        }
+        self.other_pods_counted_at = self.view.now;
+        if self.started.insert(source) {
             let (keep, stop) = oneshot::channel();
             self.other_pods = Some(keep);
             self.view.loading.insert(source);

@@ -191,6 +191,8 @@ fn manifests_as_they_are_found_in_repositories_are_sized_or_explained() {
         ("a variable in the main file", hidden("local:///${JOB}")),
         ("a workflow", format!("kind: Workflow\nspec:\n  manifest: |\n    {indented}")),
         ("JSON in a ConfigMap", json!({"kind": "ConfigMap", "data": {"job": object.to_string()}}).to_string()),
+        ("a reference beside it", format!("{JOB}---\nkind: Workflow\nmanifest: |\n  kind: SparkApplication\n")),
+        ("French beside it", format!("{JOB}---\nkind: ConfigMap\ntext: |-\n  Remarque\u{a0}: bonjour\n")),
         ("a trigger", json!({"kind": "Sensor", "spec": {"triggers": [{"resource": object}]}}).to_string()),
         ("a no-break space in a comment", format!("# note\u{a0}: a\n{JOB}")),
     ] {
@@ -226,12 +228,21 @@ fn no_option_of_a_command_line_is_dropped_in_silence() {
         (format!("sbin/start-thriftserver.sh --hiveconf a=b {SIZES}"), "3 13515Mi"),
         (format!("spark-sql -e select -S {SIZES} -f a.sql"), "3 13515Mi"),
         (format!("sudo -u etl /opt/spark/bin/spark-submit \\ {SIZES} \\ job.jar"), "4 14923Mi"),
+        (format!("A=/opt/pyspark sudo -u pyspark spark-submit {SIZES} job.jar"), "4 14923Mi"),
+        (format!("docker run --name x spark spark-submit {SIZES} app.zip --name y"), "4 14923Mi"),
+        (format!("--jars /opt/pyspark -c a=jupyter/pyspark {SIZES} job.jar"), "4 14923Mi"),
         (format!("env A=b spark3-submit {SIZES} job.jar spark-sql"), "4 14923Mi"),
     ] {
         assert_eq!(total(&format!("-- {words}"), "").0, expected, "{words}");
     }
     estimate(&format!("-- ./run-job.sh {SIZES}"), "").refused("would hide --executor-memory");
     estimate(&format!("-- --name My App {SIZES} job.jar"), "").refused("\"App\" is neither a command");
+    estimate("-- run.sh -c spark.executor.instances=9 a.py", "").refused("would hide -c");
+    estimate("-- spark-sql --deploy-mode cluster", "").refused("write client");
+    for words in ["spark.executor.memory=8g a.py", "spark-shell -executor-memory 8g", "spark-shell executor-memory 8g"]
+    {
+        estimate(&format!("-- {words}"), "").refused("would be passed over");
+    }
     estimate("-- spark-sql --executor-memroy 4g", "").refused("is not an option");
     assert!(total(&format!("-- job.jar {SIZES}"), "").1.contains("--executor-memory follows the main file"));
     assert!(total("-- $JOB", "").1.contains("taken for a jar"));

@@ -418,6 +418,10 @@ async fn nodes_that_cannot_be_listed_hold_up_only_their_pool_and_throttled_statu
     let on_nodes = trial.cluster.create(&objects::pool("nodes", json!({"capacityFrom": {"nodeSelector": {}}}))).await;
     trial.cluster.expect(&on_nodes, json!({"Ready": "False NoNodes"})).await;
     assert!(trial.cluster.condition(&on_nodes, "Ready").await.starts_with("The operator cannot list nodes"));
+    let member = trial.cluster.quota("on-nodes", json!({"mode": "Enforce", "pool": "nodes"})).await;
+    let first = trial.cluster.create(&executor("on-nodes", "first", 1, 1)).await;
+    trial.cluster.expect(&member, json!({"waitingApps": [{"reason": "UnknownCapacity"}]})).await;
+    trial.cluster.delete(&first).await;
     trial.churn().await;
     trial.verify("hidden nodes").await;
     trial.proxy.inject(Fault::None);

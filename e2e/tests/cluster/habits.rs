@@ -25,6 +25,7 @@ async fn tables_take_kubectls_flags() {
     for (words, expected) in [
         ("top -A -o name", "default etl"),
         ("top -A -o name --sort-by waiting", "etl default"),
+        ("top -A -o name --sort-by age -l team", "etl"),
         ("top -A -o name --by quota", "default/<none> etl/main"),
         ("top -n idle -o name --by quota", "main"),
         ("top -A -o name -l team=data", "etl"),
@@ -73,6 +74,7 @@ async fn tables_take_kubectls_flags() {
         ("explain -n etl s", "small"),
         ("-n etl boost l", "large"),
         ("tree b", "batch"),
+        ("--as report hist", "history"),
         ("pause -n etl m", "main"),
     ] {
         let mut kubectl = tools::command("kubectl");

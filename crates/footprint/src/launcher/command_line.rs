@@ -42,7 +42,11 @@ const OTHER_OPTIONS: [&str; 18] = [
 /// Options of spark-sql, spark-shell and the Thrift server themselves.
 const PROGRAMS_OPTIONS: [&str; 6] = ["--hiveconf", "--hivevar", "--define", "--database", "--silent", "--wait"];
 /// spark-submit treats these main classes as it does their scripts.
-const SERVER_CLASSES: [&str; 3] = [".HiveThriftServer2", ".SparkSQLCLIDriver", ".SparkConnectServer"];
+const SERVER_CLASSES: [&str; 3] = [
+    "org.apache.spark.sql.hive.thriftserver.HiveThriftServer2",
+    "org.apache.spark.sql.hive.thriftserver.SparkSQLCLIDriver",
+    "org.apache.spark.sql.connect.service.SparkConnectServer",
+];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Command {
@@ -86,20 +90,42 @@ fn option_of(word: &str) -> &str {
 
 fn bears_on_sizes(word: &str) -> bool {
     let option = option_of(word);
-    ["--conf", "--properties-file"].contains(&option) || SIZING_OPTIONS.iter().any(|(known, _)| *known == option)
+    ["--conf", "-c", "--properties-file", "--extra-properties-file"].contains(&option)
+        || SIZING_OPTIONS.iter().any(|(known, _)| *known == option)
 }
 
 fn takes_a_value(option: &str) -> bool {
-    bears_on_sizes(option) || ["-c", "--extra-properties-file"].contains(&option) || OTHER_OPTIONS.contains(&option)
+    bears_on_sizes(option) || OTHER_OPTIONS.contains(&option)
+}
+
+/// A setting without its `--conf`, or an option without both its hyphens.
+fn is_mistyped_size(word: &str) -> bool {
+    let is_setting = word.starts_with("spark.") && word.contains('=');
+    is_setting
+        || (!word.starts_with("--") && word != "-c" && bears_on_sizes(&format!("--{}", word.trim_start_matches('-'))))
+}
+
+/// Where the command stands. What is before it, such as `sudo -u etl`, only runs it.
+fn find_command(words: &[&str]) -> Option<usize> {
+    if words.first()?.starts_with('-') {
+        return None;
+    }
+    for (at, word) in words.iter().enumerate().take_while(|(_, word)| !Language::is_told_by(word)) {
+        let is_named = !word.contains('=') && Command::named(word).is_some();
+        // A wrapper's option may have a value such as `pyspark`.
+        let may_be_a_value = at > 0 && words[at - 1].starts_with('-') && words[at - 1] != "--";
+        if is_named && (!may_be_a_value || Command::named(word) == Some(Command::Submit)) {
+            return Some(at);
+        }
+    }
+    None
 }
 
 impl<'a> Parsed<'a> {
     fn of(arguments: &'a [String]) -> Result<Self, BadValue> {
         // A command that is pasted from several lines brings their backslashes.
         let mut words: Vec<_> = arguments.iter().map(String::as_str).filter(|word| word.trim() != "\\").collect();
-        // What stands before the command, such as `sudo -u etl`, only runs it.
-        let mut before_options = words.iter().take_while(|word| !bears_on_sizes(word) && !Language::is_told_by(word));
-        let start = before_options.position(|word| Command::named(word).is_some());
+        let start = find_command(&words);
         let command = start.and_then(|at| Command::named(words[at])).unwrap_or(Command::Submit);
         words.drain(..start.map_or(0, |at| at + 1));
 
@@ -118,6 +144,13 @@ impl<'a> Parsed<'a> {
                 return Err(bad_argument(
                     word,
                     "is not one option; give each as a word of its own, with plain hyphens",
+                ));
+            }
+            if is_mistyped_size(word) {
+                // It may be a secret, so its value is left out.
+                return Err(bad_argument(
+                    option_of(word),
+                    "would be passed over; write --conf before a setting, and -- before an option",
                 ));
             }
             if word.starts_with('-') {
@@ -147,7 +180,8 @@ impl<'a> Parsed<'a> {
             if self.command != Command::Program || (option.starts_with("--") && !PROGRAMS_OPTIONS.contains(&option)) {
                 return Err(bad_argument(option, "is not an option of spark-submit"));
             }
-            rest.next_if(|value| !value.starts_with('-'));
+            // A query may begin with a comment.
+            rest.next_if(|value| option == "-e" || !value.starts_with('-'));
             return Ok(());
         }
         let value = joined.or_else(|| rest.next()).ok_or_else(|| bad_argument(word, "needs a value"))?;
@@ -157,7 +191,7 @@ impl<'a> Parsed<'a> {
             }
             "--properties-file" => self.properties_file = Some(value),
             "--extra-properties-file" => self.extra_properties_files.push(value),
-            "--class" if SERVER_CLASSES.iter().any(|class| value.ends_with(class)) => self.command = Command::Program,
+            "--class" if SERVER_CLASSES.contains(&value) => self.command = Command::Program,
             _ => {
                 let sizing = SIZING_OPTIONS.iter().find(|(known, _)| *known == option);
                 self.options.extend(sizing.map(|(_, key)| (*key, value)));
@@ -170,7 +204,8 @@ impl<'a> Parsed<'a> {
     fn take_main_file(&mut self, file: &'a str, mut rest: impl Iterator<Item = &'a str>) -> Result<(), BadValue> {
         self.main_file = Some(file);
         if let Some(option) = rest.find(|word| bears_on_sizes(word)).map(option_of) {
-            if !Language::is_told_by(file) {
+            let is_a_file = Language::is_told_by(file) || Language::is_hidden_in(file) || file.ends_with(".zip");
+            if !is_a_file && file != "spark-internal" {
                 let problem =
                     format!("is neither a command of Spark nor a main file, and would hide {option} after it");
                 return Err(bad_argument(file, &problem));
@@ -205,7 +240,15 @@ pub fn submission(
     }
     let mode = settings.raw("spark.submit.deployMode");
     submission.client_mode = match mode {
-        None | Some("cluster") => parsed.command != Command::Submit,
+        None => parsed.command != Command::Submit,
+        Some("cluster") if parsed.command == Command::Submit => false,
+        Some("cluster") => {
+            return Err(BadValue::new(
+                "--deploy-mode",
+                "cluster",
+                "is refused by Spark for a shell or a server; write client",
+            ));
+        }
         Some("client") => true,
         Some(other) => return Err(BadValue::new("--deploy-mode", other, "is neither client nor cluster")),
     };

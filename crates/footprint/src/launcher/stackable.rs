@@ -63,6 +63,7 @@ struct Spec {
     deps: Option<Dependencies>,
     s3connection: Value,
     log_file_directory: Value,
+    lineage: Value,
     driver: Option<Role>,
     executor: Option<Role>,
 }
@@ -217,7 +218,8 @@ fn heap_within(limit: Amount, is_jvm: bool) -> Amount {
 fn pod_template(spec: &Spec, role: Role) -> PodSpec {
     let mut pod = role.pod_overrides.spec;
     let installs = spec.deps.as_ref().is_some_and(|deps| !deps.requirements.is_empty());
-    let trusts_a_class = names_a_secret_class(&spec.s3connection) || names_a_secret_class(&spec.log_file_directory);
+    let trusts_a_class =
+        [&spec.s3connection, &spec.log_file_directory, &spec.lineage].into_iter().any(names_a_secret_class);
     for (is_added, name, memory) in
         [(spec.image.is_some(), "job", "128Mi"), (installs, "requirements", "1Gi"), (trusts_a_class, "tls", "1Gi")]
     {

@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 use sparkquota_footprint::{Limits, Resources};
 use sparkquota_history::rfc3339;
-use sparkquota_ledger::{AppReport, CpuSample, CpuUse, QuotaKey};
+use sparkquota_ledger::{AppReport, CpuSample, CpuUse, Millis, QuotaKey};
 use sparkquota_reconciler::View;
 use sparkquota_reconciler::amounts::{figures, shown};
 
@@ -50,6 +50,8 @@ pub struct Group {
     pub waiting_apps: i64,
     pub held_executors: i64,
     pub stuck_apps: i64,
+    /// When its oldest application was created.
+    pub created: Option<Millis>,
     /// Where the group is one application.
     pub app: Option<AppReport>,
     pub used: Resources,
@@ -115,6 +117,7 @@ impl Group {
 
     fn add(&mut self, app: &AppReport) {
         self.quotas.insert(app.quota.clone());
+        self.created = Some(self.created.unwrap_or(Millis::MAX).min(app.created));
         self.running += app.totals.running_apps;
         self.waiting_apps += app.totals.waiting_apps;
         self.held_executors += app.totals.held_executors;

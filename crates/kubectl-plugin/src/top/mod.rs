@@ -64,7 +64,7 @@ impl SortBy {
     fn sort(self, groups: &mut [Group]) {
         match self {
             Self::Name => {}
-            Self::Age => groups.sort_by_key(|it| it.app.as_ref().map(|app| app.created)),
+            Self::Age => groups.sort_by_key(|it| it.created.unwrap_or(Millis::MAX)),
             Self::Cpu => groups.sort_by_cached_key(|it| Reverse((it.committed().cpu, it.committed().memory))),
             Self::Memory => groups.sort_by_cached_key(|it| Reverse(it.committed().memory)),
             Self::Pods => groups.sort_by_key(|it| Reverse(it.used.pods)),
@@ -158,7 +158,7 @@ fn separator(format: Format, is_first: bool) -> &'static str {
 pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Result<()> {
     let cluster = access.connect().await?;
     let by = arguments.by.unwrap_or(if access.all_namespaces { By::Namespace } else { By::App });
-    let selected = arguments.selection.read(&cluster).await?;
+    let mut selected = arguments.selection.read(&cluster).await?;
     let (observer, mut sample) = tokio::join!(cluster.observe(), sample_cpu(&cluster));
     let (mut observer, mut shown, mut sampled) = (observer?, None, Instant::now());
     for app in observer.view.ledger().apps() {
@@ -180,7 +180,7 @@ pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Resu
             if format.is_data() {
                 format.print_data(&data)?;
             } else if groups.is_empty() {
-                note(&format!("No Spark found{}.", cluster.scope()));
+                note(&selected.nothing("No Spark found", &cluster));
             } else {
                 let columns = Columns {
                     by,
@@ -199,6 +199,13 @@ pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Resu
         }
         if sampled.elapsed() > SAMPLE_AFTER {
             (sample, sampled) = (sample_cpu(&cluster).await, Instant::now());
+            if let Ok(now) = arguments.selection.read(&cluster).await {
+                selected = now;
+            }
+            // The ages have moved on.
+            if !format.is_data() && std::io::stdout().is_terminal() {
+                shown = None;
+            }
         }
         let redraw = Instant::now() + REDRAW_AFTER;
         while Instant::now() < redraw || !observer.view.relisting.is_empty() {

@@ -17,12 +17,13 @@ use probes::Probes;
 pub use undo::{held_pods, mark_uninstalled, release_all, remove_labels};
 
 use crate::api::Failure;
-use crate::attempts::Attempts;
+use crate::attempts::{Attempts, REPEATED_AFTER};
 use crate::leader_client::LeaderClient;
 use crate::watch::NamespaceMarks;
 use crate::{Source, View};
 
-const CHECK_EVERY: Millis = 5000;
+/// So that each check may repeat a write that has failed.
+const CHECK_EVERY: Millis = REPEATED_AFTER;
 /// How long a namespace's label takes to reach every API server's admission, and a second for rounding.
 const SPREAD: Millis = 2000;
 const LABELS_IN_FLIGHT: usize = 8;
@@ -49,7 +50,6 @@ pub(crate) struct Enforcer {
     probes: Probes,
     /// Namespaces take turns, so that one which refuses the probe hides nothing.
     last_probed: String,
-
     next_check: Millis,
     /// The marks without their time; `None` to take them off.
     attempts: Attempts<Option<NamespaceMarks>>,

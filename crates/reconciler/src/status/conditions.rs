@@ -56,13 +56,13 @@ pub(super) fn of_pool(view: &View, name: &str, level: &LevelReport) -> Vec<Condi
     /// Pools have no `warnAtPercent`.
     const WARNS_AT: u32 = 80;
     let Some(pool) = view.pool(name) else { return Vec::new() };
-    let why = if view.lacks_nodes() {
-        "The operator cannot list nodes or their pods, and its log says why"
-    } else {
-        "No usable node matches capacityFrom.nodeSelector"
-    };
-    let no_nodes =
-        (pool.nodes.is_some() && level.is_capacity_unknown).then(|| ("NoNodes", format!("{why}; {ONE_AT_A_TIME}.")));
+    let no_nodes = (pool.nodes.is_some() && level.is_capacity_unknown).then(|| match view.lacks_nodes() {
+        true => (
+            "NoNodes",
+            "The operator cannot list nodes or their pods, so nothing starts here. Its log says why.".to_owned(),
+        ),
+        false => ("NoNodes", format!("No usable node matches capacityFrom.nodeSelector; {ONE_AT_A_TIME}.")),
+    });
     let missing = missing_pool(view, name).or_else(|| missing_pool(view, level.parent.as_ref()?));
     of_level(level, (&pool.problems, pool.source), missing.or(no_nodes), WARNS_AT)
 }

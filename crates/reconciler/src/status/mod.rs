@@ -166,7 +166,7 @@ impl StatusWriter {
 
     /// Whether no write is under way, or due by then.
     pub fn is_idle(&self, by: Millis) -> bool {
-        self.writes.is_empty() && self.next_due().is_none_or(|due| due > by)
+        self.writes.is_empty() && !self.schedule.has_due(by)
     }
 
     pub fn publish(&mut self, view: &View, enforcer: &Enforcer, history: &HistoryWriter, leader: &LeaderClient) {
@@ -181,7 +181,7 @@ impl StatusWriter {
         }
         if view.now >= self.next_sweep {
             self.next_sweep = view.now + 1000;
-            self.sweep(view, enforcer);
+            self.sweep(view, enforcer, history);
         }
         for _ in 0..RENDERS_PER_STEP {
             if self.writes.len() >= IN_FLIGHT {
@@ -216,7 +216,7 @@ impl StatusWriter {
         (differs || meter_is_due).then_some((rendered.status, next))
     }
 
-    fn sweep(&mut self, view: &View, enforcer: &Enforcer) {
+    fn sweep(&mut self, view: &View, enforcer: &Enforcer, history: &HistoryWriter) {
         let ledger = view.ledger();
         self.metrics.set_unmatched(
             ledger.unmatched().map(|(name, totals, unsizable)| Series::of_unmatched(name, totals, unsizable)),
@@ -232,6 +232,7 @@ impl StatusWriter {
         let outdated = rest.filter(|(target, entry)| {
             let meter_moved = entry.busy && view.now - entry.rendered_at >= METER_SHOWN_EVERY;
             match self.schedule.changed_at(target) {
+                _ if target.quota().is_some_and(|key| history.is_reading(key, view.now)) => false,
                 // Its write is held up, and its metrics must not go stale meanwhile.
                 Some(changed_at) => view.now - changed_at.max(entry.rendered_at) > LONGEST_PAUSE,
                 None => meter_moved || (entry.pool_revision != revision && is_pooled(target)),

@@ -74,6 +74,11 @@ impl<K: Clone + Ord> Schedule<K> {
         self.timings.get(key)?.changed_at
     }
 
+    /// Even if it is held.
+    pub fn has_due(&self, by: Millis) -> bool {
+        self.due.first().is_some_and(|(at, _)| *at <= by)
+    }
+
     pub fn next_due(&self) -> Option<Millis> {
         self.due.first().map(|(at, _)| self.held_until.max(*at))
     }
@@ -126,7 +131,7 @@ impl<K: Clone + Ord> Schedule<K> {
 
     /// For an API server that asks to be left alone for a while.
     pub fn hold(&mut self, length: Millis, now: Millis) {
-        self.held_until = now + length.min(LONGEST_HOLD);
+        self.held_until = self.held_until.max(now + length.min(LONGEST_HOLD));
     }
 
     /// When a term ends, its writes are dropped. So everything is due for the next one.

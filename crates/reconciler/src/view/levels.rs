@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sparkquota_crd::PoolAbove;
-use sparkquota_footprint::Limits;
+
 use sparkquota_ledger::{Change, Ledger, Millis, QuotaKey, QuotaRules, Sharing};
 
 use super::View;
@@ -207,12 +207,12 @@ impl View {
     fn pass_on_pool(&mut self, ledger: &mut Ledger, name: &str) {
         let (mut rules, selector) = self.pool(name).map(|pool| (pool.rules.clone(), pool.nodes.clone())).unzip();
         if let (Some(rules), Some(selector)) = (&mut rules, selector.flatten()) {
-            let capacity = if self.lacks_nodes() {
-                Limits::NONE
-            } else {
-                self.nodes.capacity(name, &selector, self.now, self.grace)
-            };
+            let capacity = self.nodes.capacity(name, &selector, self.now, self.grace);
             rules.sharing.is_capacity_unknown |= capacity.is_empty();
+            // Its ceiling is out of sight, and so nothing may start or grow.
+            if self.lacks_nodes() {
+                (rules.sharing.is_capacity_unknown, rules.sharing.max_running_apps) = (true, Some(0));
+            }
             rules.sharing.is_from_nodes = true;
             for window in &mut rules.sharing.windows {
                 window.hard =
