@@ -181,7 +181,7 @@ impl Cluster {
         if observer.view.loading.contains(&pods)
             && let Some((failure, _)) = observer.view.failing.get(&pods)
         {
-            bail!("cannot list pods{}: {failure}", self.scope());
+            return Err(failure.clone()).with_context(|| format!("cannot list pods{}", self.scope()));
         }
         Ok(observer)
     }

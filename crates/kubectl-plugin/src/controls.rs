@@ -81,7 +81,7 @@ pub async fn boost(access: &Access, format: Format, arguments: &Boost) -> Result
 pub async fn cap(access: &Access, format: Format, arguments: &Cap) -> Result<()> {
     let entry = arguments.executors.map(|executors| json!({"executors": executors, "reason": arguments.reason}));
     let done = match arguments.executors {
-        Some(executors) => format!("is capped at {executors} executor(s), or at its floor if that is more"),
+        Some(executors) => format!("is capped at {executors} executor(s), or at its minimum if that is more"),
         None => "is no longer capped".to_owned(),
     };
     set(access, format, &arguments.app, Field::Caps, entry, &done, arguments.dry_run).await

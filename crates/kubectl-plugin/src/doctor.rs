@@ -77,7 +77,7 @@ async fn spark_outside_quotas(access: &Access, cluster: &Cluster) -> Checked {
         Ok(observer) => (observer, everywhere.scope()),
         Err(_) => match cluster.observe().await {
             Ok(observer) => (observer, cluster.scope()),
-            Err(error) => return Err(Failure { code: Some(403), ..Failure::unanswered(error.to_string()) }),
+            Err(error) => return Err(error.downcast().unwrap_or_else(|other| Failure::unanswered(other.to_string()))),
         },
     };
     let ledger = observer.view.ledger();
@@ -223,7 +223,7 @@ pub async fn run(access: &Access, format: Format) -> Result<Verdict> {
     }
     if enforcing.len() > NAMESPACES_TRIED {
         let (name, left) = ("other namespaces".to_owned(), enforcing.len() - NAMESPACES_TRIED);
-        let found = format!("those {NAMESPACES_TRIED} are a sample; {left} more enforce, and -n tries any of them");
+        let found = format!("those {NAMESPACES_TRIED} are a sample; {left} more were not tried. Use -n NAMESPACE");
         checks.push(Check { check: name, verdict: Outcome::Skipped, found, mend: None });
     }
     checks.push(check("Spark outside any quota", spark_outside_quotas(access, &cluster).await));

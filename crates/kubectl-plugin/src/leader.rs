@@ -35,9 +35,8 @@ pub async fn find(client: &Client) -> Result<Leader, Failure> {
 
 /// `None` if nothing shows that the status is old.
 pub fn last_written(record: &Record) -> Option<String> {
-    let is_busy = !record.load.committed.is_zero() || record.load.waiting_apps > 0;
     let as_of = record.meter.as_ref()?.as_of;
-    (is_busy && dates::now() - as_of > OLD_AFTER).then(|| rfc3339(as_of))
+    (record.is_busy && dates::now() - as_of > OLD_AFTER).then(|| rfc3339(as_of))
 }
 
 /// A sentence, if there is a sign that no operator runs. A tenant may not read the lease, and goes by the statuses.

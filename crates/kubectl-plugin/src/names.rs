@@ -24,6 +24,15 @@ pub fn bare(name: &str) -> &str {
     }
 }
 
+fn has_name(app: &AppReport, name: &str) -> bool {
+    *app.name.id == *bare(name) || app.title == bare(name)
+}
+
+/// Whether `name` is the application's own, and not one of its pods'.
+pub fn is_called(app: &AppReport, name: &str) -> bool {
+    has_name(app, name) || app.title == name_as_label(name)
+}
+
 /// By its id, its name or one of its pods. A name that several have is an error that lists them.
 pub fn find(cluster: &Cluster, view: &View, name: &str) -> Result<AppReport> {
     let (ledger, as_label) = (view.ledger(), name_as_label(name));
@@ -35,8 +44,7 @@ pub fn find(cluster: &Cluster, view: &View, name: &str) -> Result<AppReport> {
         );
         apps.retain(|app| *app.namespace == *namespace);
     }
-    let mut found: Vec<_> =
-        apps.iter().filter(|app| *app.name.id == *bare(name) || app.title == bare(name)).cloned().collect();
+    let mut found: Vec<_> = apps.iter().filter(|app| has_name(app, name)).cloned().collect();
     if found.is_empty() {
         let mut namespaces: Vec<_> = apps.iter().map(|app| &app.namespace).collect();
         namespaces.sort();
@@ -57,7 +65,7 @@ pub fn find(cluster: &Cluster, view: &View, name: &str) -> Result<AppReport> {
     }
     let Some(app) = found.pop() else {
         bail!(
-            "no running or waiting Spark application or pod {name:?}{}; `kubectl sparkquota top` lists them",
+            "no running or waiting Spark application or pod {name:?}{}; `kubectl sparkquota top` lists them, and -n looks elsewhere",
             cluster.scope()
         )
     };

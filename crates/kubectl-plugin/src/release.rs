@@ -1,13 +1,13 @@
 //! `release`: the emergency exit.
 
+use std::collections::HashSet;
+
 use anyhow::{Context, Result, bail};
 use clap::{ArgGroup, Args};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde_json::json;
-use sparkquota_footprint::Labels;
-use sparkquota_footprint::launcher::app_of;
-use sparkquota_footprint::launcher::submit::name_as_label;
+use sparkquota_footprint::Uid;
 use sparkquota_reconciler::{held_pods, release_all};
 
 use crate::cluster::Access;
@@ -30,17 +30,18 @@ pub struct Arguments {
 
 pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Result<()> {
     let cluster = access.connect().await?;
-    let app = match &arguments.app {
-        Some(name) => Some(names::find(&cluster, &cluster.observe().await?.view, name)?),
-        None => None,
-    };
+    let mut wanted = None;
+    if let Some(name) = &arguments.app {
+        let view = cluster.observe().await?.view;
+        let app = names::find(&cluster, &view, name)?;
+        let pods: HashSet<_> = view.ledger().pods_of(&app.namespace, &app.name).into_iter().collect();
+        let only = (!names::is_called(&app, name)).then(|| names::bare(name));
+        wanted = Some((pods, only));
+    }
     let is_wanted = |pod: &Pod| {
-        let (Some(app), Some(wanted)) = (&app, &arguments.app) else { return true };
-        let (name, labels): (_, Labels) = (pod.name_any(), pod.labels().iter().collect());
-        let is_of_app = pod.namespace().as_deref() == Some(&app.namespace) && app_of(&labels, &name) == app.name;
-        let names_the_app =
-            [&*app.name.id, &app.title].contains(&names::bare(wanted)) || app.title == name_as_label(wanted);
-        if names_the_app { is_of_app } else { name == names::bare(wanted) }
+        let Some((pods, only)) = &wanted else { return true };
+        let is_of_app = pod.uid().and_then(|uid| Uid::parse(&uid)).is_some_and(|uid| pods.contains(&uid));
+        is_of_app && only.is_none_or(|name| pod.name_any() == name)
     };
     let held = held_pods(&cluster.client, cluster.namespace.as_deref(), is_wanted).await?;
     let released = match arguments.dry_run.mode {

@@ -268,6 +268,13 @@ impl Ledger {
         (report.totals != Totals::default()).then_some(report)
     }
 
+    /// The pods that are charged with an application.
+    pub fn pods_of(&self, namespace: &str, app: &AppName) -> Vec<Uid> {
+        let workloads = self.usage.workloads();
+        let apps = workloads.in_namespace(namespace).map(|id| &workloads[id]);
+        apps.filter(|it| it.name() == app).flat_map(|it| it.pods()).map(|pod| pod.uid).collect()
+    }
+
     /// By namespace: the Spark that matches no quota, and how many of its applications cannot be sized.
     pub fn unmatched(&self) -> impl Iterator<Item = (&Arc<str>, &Totals, usize)> {
         let (usage, workloads) = (&self.usage, self.usage.workloads());

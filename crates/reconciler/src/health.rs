@@ -82,7 +82,7 @@ impl Health {
         };
         health.collectors().into_iter().try_for_each(|collector| health.registry.register(collector))?;
         // Counters that exist from the start let `increase` see the first error.
-        for kind in ["status", "release", "eviction", "event", "namespace", "history"] {
+        for kind in ["status", "release", "eviction", "event", "namespace", "history", "mark", "termination", "quota"] {
             health.writes.with_label_values(&[kind]);
             health.write_errors.with_label_values(&[kind]);
         }

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use serde_json::json;
-use sparkquota_e2e::objects::{driver, executor, path_of, pool};
+use sparkquota_e2e::objects::{driver, executor, owned_by, path_of, pool};
 use sparkquota_e2e::{Cluster, eventually, tools};
 
 #[tokio::test]
@@ -64,6 +64,13 @@ async fn tables_take_kubectls_flags() {
     let tenant = cluster.tenant("etl", "bob").await;
     tenant.plugin("pause -n etl --dry-run=client").ok();
     tenant.plugin("pause -n etl --dry-run=server").refused("sparkquota-on-call");
+
+    cluster.plugin("pause -n idle").ok();
+    assert!(cluster.plugin("top -n idle --by quota").ok().ends_with("in a pool, paused\n"));
+    // As after a checkpoint, this executor has another selector than its driver.
+    let stream = cluster.create(&driver("idle", "stream", 1)).await;
+    cluster.create(&owned_by(executor("idle", "resumed", 1, 1), &stream)).await;
+    assert_eq!(cluster.plugin("release stream -n idle --dry-run").ok().lines().count(), 2);
 
     for (typed, expected) in [
         ("hist", "history"),

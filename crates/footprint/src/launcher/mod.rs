@@ -163,6 +163,13 @@ pub struct Declared {
     pub footprint: Result<Footprint, BadValue>,
 }
 
+impl Declared {
+    /// Whether creating its resource asks for a run, and so `whenFull: Reject` applies.
+    pub fn asks_to_run(&self) -> bool {
+        self.app.launcher.kind().is_some() && !self.app.launcher.is_schedule() && self.stage.is_live()
+    }
+}
+
 impl Kind {
     pub fn api_version(&self) -> String {
         format!("{}/{}", self.group, self.version)

@@ -154,7 +154,7 @@ pub struct Container {
     #[prost(message, required, tag = "8")]
     #[serde(deserialize_with = "null_is_empty")]
     pub resources: Requirements,
-    /// Left encoded: only a word is looked for in it.
+    /// Decoded only where it is needed.
     #[prost(bytes = "bytes", tag = "12")]
     #[serde(skip)]
     pub lifecycle: Bytes,
@@ -266,10 +266,23 @@ impl Stated {
     }
 }
 
+#[derive(Clone, PartialEq, Message)]
+struct Lifecycle {
+    /// Left encoded: only a word is looked for in it.
+    #[prost(bytes = "bytes", tag = "2")]
+    pre_stop: Bytes,
+}
+
+fn decommissions(lifecycle: &Bytes) -> bool {
+    let hook = Lifecycle::decode(lifecycle.clone()).unwrap_or_default().pre_stop;
+    // The script's name is a setting, so `decommission.sh` counts too.
+    ["decom.", "decommission"].iter().any(|name| hook.windows(name.len()).any(|word| word == name.as_bytes()))
+}
+
 impl PodSpec {
     /// With `spark.decommission.enabled`, Spark gives an executor the hook `/opt/decom.sh`, which moves its data away.
     pub fn is_decommissioned(&self) -> bool {
-        self.containers.iter().any(|container| container.lifecycle.windows(5).any(|word| word == b"decom"))
+        self.containers.iter().any(|container| decommissions(&container.lifecycle))
     }
 
     /// In seconds. Whoever needs its room waits this long.

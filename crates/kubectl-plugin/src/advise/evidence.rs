@@ -36,7 +36,7 @@ impl Evidence<'_> {
             let (title, runs, span) = (title(advice), advice.runs, duration(advice.span));
             match &advice.outcome {
                 Outcome::TooFewRuns => {
-                    problems.push(format!("Too little history for {title}: {runs} run(s), and advice needs {FEWEST_RUNS}."));
+                    problems.push(format!("Too little history for {title}: {runs} run(s), and advice needs {FEWEST_RUNS}. Until then, go by `top`."));
                 }
                 Outcome::OutOfReach(summary) => {
                     let why = match summary.runs.iter().find_map(|run| Some((&run.name, run.stuck.as_ref()?))) {

@@ -16,6 +16,8 @@ pub struct Job {
     /// The error is where the bad value stands, and what is wrong with it.
     pub estimate: Result<Estimate, String>,
     pub remarks: Vec<String>,
+    /// Whether the webhook sees it as a request to run.
+    pub can_be_refused: bool,
     pub prospect: Prospect,
 }
 
@@ -49,12 +51,10 @@ impl Job {
             }
             Prospect::Under(outlook) => &**outlook,
         };
-        let launcher = self.declared.app.launcher;
-        let can_be_refused = launcher.kind().is_some() && !launcher.is_schedule();
         Some(match wait {
             None => format!("It would start now, under quota {quota}."),
             Some(wait) if !enforced => format!("It would start now, and exceed a quota that only observes: {wait}"),
-            Some(wait) if *rejects_when_full && can_be_refused => {
+            Some(wait) if *rejects_when_full && self.can_be_refused => {
                 format!("It would be refused: {wait}")
             }
             Some(wait) => format!("It would wait: {wait}"),

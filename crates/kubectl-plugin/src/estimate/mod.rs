@@ -81,7 +81,8 @@ fn from_manifest(file: &File, manifest: &Manifest) -> Job {
         ));
     }
     let estimate = estimate.map_err(|bad| format!("{}: {bad}", file.locate(manifest, &bad)));
-    Job { declared, estimate, remarks, prospect: Prospect::NotAsked }
+    let can_be_refused = (kind.predicts)(object) && declared.asks_to_run();
+    Job { declared, estimate, remarks, can_be_refused, prospect: Prospect::NotAsked }
 }
 
 fn from_files(paths: &[String]) -> Result<Vec<Job>> {
@@ -127,7 +128,13 @@ fn from_submit(arguments: &Arguments) -> Result<Job> {
         footprint: estimate.as_ref().map(Estimate::footprint).map_err(Clone::clone),
     };
     let estimate = estimate.map_err(|bad| bad.to_string());
-    Ok(Job { declared, estimate, remarks: remarks_on(&submission), prospect: Prospect::NotAsked })
+    Ok(Job {
+        declared,
+        estimate,
+        remarks: remarks_on(&submission),
+        can_be_refused: false,
+        prospect: Prospect::NotAsked,
+    })
 }
 
 async fn in_time<T>(answer: impl Future<Output = Result<T>>) -> Result<T> {

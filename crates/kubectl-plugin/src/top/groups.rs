@@ -60,6 +60,9 @@ pub struct Group {
     pub cpu: CpuUse,
     /// Of the quotas that it is charged to, where all of them limit a resource.
     pub hard: Limits,
+    /// Whether one of those quotas is in a pool, or is paused.
+    pub is_pooled: bool,
+    pub is_paused: bool,
 }
 
 /// In the order of their names.
@@ -84,7 +87,15 @@ pub fn all(view: &View, by: By, selected: &Selected, sample: Option<&CpuSample>)
             groups.entry((names, None)).or_default().quotas.insert(Some(key.clone()));
         }
     }
-    groups.into_iter().map(|((names, _), group)| Group { names, hard: group.sum_of_limits(view), ..group }).collect()
+    let mut finished = Vec::new();
+    for ((names, _), mut group) in groups {
+        for quota in group.quotas.iter().flatten().filter_map(|key| view.quotas.get(key)) {
+            group.is_pooled |= quota.rules.enforce && quota.rules.sharing.parent.is_some();
+            group.is_paused |= quota.rules.sharing.at(view.now).pause.is_some();
+        }
+        finished.push(Group { names, hard: group.sum_of_limits(view), ..group });
+    }
+    finished
 }
 
 impl Group {

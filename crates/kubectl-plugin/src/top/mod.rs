@@ -132,10 +132,14 @@ impl Columns {
     fn bar(&self, group: &Group) -> String {
         let (part, label) = match group.fullness() {
             Some(part) => (part, format!("{}%", (part * 100.0 + 1e-9) as u64)),
-            None => (group.committed().cpu as f64 / self.total.cpu.max(1) as f64, "no limit".to_owned()),
+            None => {
+                let label = if group.is_pooled { "in a pool" } else { "no limit" };
+                (group.committed().cpu as f64 / self.total.cpu.max(1) as f64, label.to_owned())
+            }
         };
         let filled = ((part * BAR as f64).ceil() as usize).min(BAR);
-        format!("{}{} {label}", "█".repeat(filled), "░".repeat(BAR - filled))
+        let paused = if group.is_paused { ", paused" } else { "" };
+        format!("{}{} {label}{paused}", "█".repeat(filled), "░".repeat(BAR - filled))
     }
 }
 

@@ -7,7 +7,7 @@ use sparkquota_footprint::{Footprint, Limits, Resources};
 
 use super::assessment::{Assessment, start_request};
 use super::workloads::{App, GroupKind, Pods, Run, State};
-use crate::model::{Age, Load, Millis, Request, RunKey, Totals};
+use crate::model::{Age, Hold, Load, Millis, Request, RunKey, Totals};
 
 /// All that an application adds to its quota. It is stored, so that the same can be taken out again.
 #[derive(Debug, Default, PartialEq)]
@@ -138,6 +138,9 @@ impl Account {
         let age = Age { created: super::workloads::second(now / 1000), version: u32::MAX };
         let floor = footprint.with_executors(footprint.count.minimum(terms.stated_minimum, terms.gang));
         let mut request = start_request(floor, &Resources::ZERO, &footprint.driver, terms);
+        if footprint.driver.is_cut_short() {
+            request.hold = Some(Hold::TooManyResources);
+        }
         request.pod_age = age;
         request.app_age = age;
         let load = Load { active_apps: request.is_in_line().into(), ..Load::default() };

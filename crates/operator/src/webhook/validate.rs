@@ -70,7 +70,7 @@ impl Validator {
             warnings.push(format!("This application cannot be sized, and will likely fail. {bad}."));
         }
 
-        let would_run = request.old_object.is_none() && !kind.launcher.is_schedule() && declared.stage.is_live();
+        let would_run = request.old_object.is_none() && declared.asks_to_run();
         let outlook = self.foresee(declared, would_run && !request.dry_run);
         let Some(outlook) = outlook.filter(|outlook| outlook.enforced) else { return allow(warnings) };
         for timeout in timeouts {

@@ -15,13 +15,13 @@ use crate::clock::timestamp;
 use crate::enforcement::Enforcer;
 use crate::series::Series;
 use crate::spec::store_pause;
-use crate::stored::{Digest, Kind, Target, metering, queue};
+use crate::stored::{Digest, Kind, Target, is_busy, metering, queue};
 
 pub(super) struct Rendered {
     /// A pool's has only `level`.
     pub status: SparkQuotaStatus,
     pub series: Series,
-    /// Whether something runs or waits. Its meter is then stored each minute, which also shows that an operator runs.
+    /// See [`is_busy`].
     pub busy: bool,
 }
 
@@ -53,7 +53,7 @@ fn quota(key: &QuotaKey, view: &View, enforcer: &Enforcer, stored: &Digest) -> O
     };
     metering::store(&mut status, &report.meter);
     queue::store(&mut status, &report.queue);
-    let busy = !report.level.totals.used.is_zero() || report.level.totals.waiting_apps > 0;
+    let busy = is_busy(&report.level.totals.used, report.level.totals.waiting_apps);
     let series = Series::of_quota([&key.namespace, &key.name], &quota.rules, &report, &status.level.conditions);
     Some(Rendered { status, series, busy })
 }

@@ -11,4 +11,5 @@ pub(crate) use digest::{Digest, Transition};
 pub use kind::Kind;
 pub(crate) use kind::OBSERVING;
 pub use record::Record;
+pub(crate) use record::is_busy;
 pub(crate) use target::{API_VERSION, Target};

@@ -3,8 +3,8 @@
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use sparkquota_crd::{LevelStatus, PoolAbove, SparkQuotaStatus};
-use sparkquota_footprint::Limits;
 use sparkquota_footprint::launcher::Object;
+use sparkquota_footprint::{Limits, Resources};
 use sparkquota_ledger::{Meter, Millis, QueueState, Unseen};
 
 use super::{Digest, Kind, OBSERVING, metering, queue};
@@ -25,6 +25,7 @@ pub struct Record {
     pub queue: QueueState,
     pub load: Unseen,
     pub fair_share: Limits,
+    pub is_busy: bool,
     pub(crate) was_enforcing: bool,
     /// The view takes them out, so that they are not kept once for each member.
     pub(crate) pools: Vec<PoolAbove>,
@@ -54,6 +55,7 @@ impl Record {
                 running_apps: status.level.apps.map_or(0, |apps| apps.running),
                 waiting_apps: status.level.apps.map_or(0, |apps| apps.waiting),
             },
+            is_busy: is_busy(&used, status.level.apps.map_or(0, |apps| apps.waiting)),
             fair_share: from_figures(&status.level.fair_share),
             was_enforcing: was_enforcing(&status.level),
             pools: status.pools,
@@ -74,4 +76,9 @@ impl Record {
 /// Whether a stored status was written under mode Enforce.
 fn was_enforcing(status: &LevelStatus) -> bool {
     status.conditions.iter().any(|it| it.type_ == Kind::Enforcing.name() && it.reason != OBSERVING)
+}
+
+/// A busy quota is written each minute. That stores its meter, and shows that an operator runs.
+pub(crate) fn is_busy(used: &Resources, waiting_apps: i64) -> bool {
+    !used.is_zero() || waiting_apps > 0
 }

@@ -167,7 +167,9 @@ impl View {
         match (old, pool) {
             (old, Some(mut pool)) => {
                 let is_readable = |old: &PoolObject| old.source != RulesFrom::ReadableFields;
-                if let Some(old) = old.filter(|old| is_readable(old) && !is_readable(&pool)) {
+                if let Some(old) =
+                    old.filter(|old| old.record.uid == pool.record.uid && is_readable(old) && !is_readable(&pool))
+                {
                     (pool.rules, pool.nodes, pool.source) = (old.rules, old.nodes, RulesFrom::EarlierSpec);
                 }
                 if pool.nodes.is_some() {
