@@ -1,7 +1,7 @@
 //! Under heavy churn, takes pods' changes in a few at a time.
 //!
 //! Waking for one change costs several times what handling it does. A timer would not help, since each packet wakes
-//! the runtime whether or not a task waits for it; so the thread itself rests. docs/performance.md has what that saves.
+//! the runtime whether or not a task waits for it; so the thread itself rests. `cargo benchmark plumbing` measures what that saves.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -24,7 +24,7 @@ fn median_of_five<T>(work: impl Fn() -> T) -> String {
 /// The operator's own series, put into the library's gauges.
 fn metrics(operator: &Operator) {
     let (text, registry, mut families) = (operator.metrics(), Registry::new(), BTreeMap::new());
-    let (before, mut count) = (memory_mib(std::process::id(), "VmRSS"), 0);
+    let (before, mut count) = (memory_mib(std::process::id(), "VmRSS:"), 0);
     for line in text.lines().filter(|line| line.contains("{namespace=")) {
         let (name, rest) = line.split_once('{').unwrap();
         let (labels, value) = rest.split_once("} ").unwrap();
@@ -38,7 +38,7 @@ fn metrics(operator: &Operator) {
         count += 1;
     }
     let library = median_of_five(|| TextEncoder::new().encode_to_string(&registry.gather()));
-    let grown = figure(memory_mib(std::process::id(), "VmHWM") - before);
+    let grown = figure(memory_mib(std::process::id(), "VmHWM:") - before);
     println!("| {count} series: a scrape, ms | {} | {library} |", median_of_five(|| operator.metrics()));
     println!(
         "| Peak memory: the whole operator, against the gauges alone; MiB | {} | {grown} |",
