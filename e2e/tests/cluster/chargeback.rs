@@ -133,5 +133,6 @@ async fn the_page_opens_in_a_browser_and_names_stay_text_there_in_csv_and_in_the
         assert!(cluster.plugin(command).ok().contains(r#"=1+1,"\u001b[2J"#));
         assert!(cluster.plugin(&format!("{command} -o csv")).ok().contains(r#","'=1+1,""\u001b[2J"#));
     }
+    cluster.namespace("empty").await;
     assert!(open("-n empty", &picture).contains("No hours were found"));
 }
