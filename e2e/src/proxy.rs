@@ -40,6 +40,7 @@ struct Line {
     upstream: kube::Client,
     fault: watch::Receiver<Fault>,
     requests: AtomicUsize,
+    writes: AtomicUsize,
     hits: AtomicUsize,
     late_answers: AtomicUsize,
 }
@@ -70,6 +71,7 @@ impl Proxy {
             upstream,
             fault: fault.subscribe(),
             requests: 0.into(),
+            writes: 0.into(),
             hits: 0.into(),
             late_answers: 0.into(),
         });
@@ -107,7 +109,8 @@ async fn relay(State(line): State<Arc<Line>>, request: Request) -> Response {
     let is_watch = head.uri.query().is_some_and(|query| query.contains("watch=true"));
     let strikes = match fault {
         Fault::Throttling => is_odd,
-        Fault::LostReplies => is_odd && head.method != Method::GET,
+        // Counted apart, or a client that reads before each write would lose every reply.
+        Fault::LostReplies => head.method != Method::GET && line.writes.fetch_add(1, Ordering::Relaxed) % 2 == 1,
         Fault::CutOff => true,
         Fault::HiddenNodes => head.uri.path().ends_with("/nodes"),
         Fault::ThrottledStatuses => head.uri.path().ends_with("/status"),

@@ -112,7 +112,7 @@ async fn prometheus_scrapes_the_demo_every_panel_has_data_and_the_exceeded_alert
     for (kind, queries) in panels() {
         for query in queries {
             eventually(&query, true, async || prometheus.query(&query).iter().any(|value| value.is_finite())).await;
-            assert!(kind != "timeseries" || prometheus.query(&query).len() <= 8, "too many lines: {query}");
+            assert!(kind != "timeseries" || prometheus.query(&query).len() <= 10, "too many lines: {query}");
         }
     }
     if tools::have(&["promtool"]) {

@@ -110,6 +110,7 @@ async fn held_executors_show_and_a_burst_into_a_rejecting_quota_lets_in_only_wha
     cluster.expect(&quota, json!({"heldExecutors": 4})).await;
     let table = cluster.kubectl("get sparkquota -n etl").ok();
     let [header, row] = [0, 1].map(|line| table.lines().nth(line).unwrap().split_whitespace().collect::<Vec<_>>());
-    assert_eq!(row[header.iter().position(|name| *name == "HELD-EXECUTORS").unwrap()], "4");
+    // From the end, since USE is two words.
+    assert_eq!(row[row.len() - 1 - header.iter().rev().position(|name| *name == "HELD-EXECUTORS").unwrap()], "4");
     assert_eq!(cluster.items("top -n etl")[0]["heldExecutors"], 4);
 }
