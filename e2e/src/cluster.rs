@@ -263,20 +263,21 @@ impl Cluster {
 }
 
 impl Api {
-    /// The Spark operators' real CRDs if they are at hand, else stand-ins.
+    /// The Spark operators' real CRDs where they are at hand, and stand-ins for the rest.
     pub async fn install_launchers(&self) {
-        if objects::upstream().is_none() {
-            return self.install_stand_ins().await;
-        }
         for file in ["kubeflow", "apache"].into_iter().flat_map(|operator| objects::upstream_files(operator, true)) {
             self.kubectl(&format!("create --validate=false -f {}", file.display())).ok();
         }
-        self.await_launchers().await;
+        self.install_stand_ins().await;
     }
 
+    /// For each launcher that has no CRD yet.
     pub async fn install_stand_ins(&self) {
         for crd in objects::stand_in_crds() {
-            self.create(&crd).await;
+            let name = crd["metadata"]["name"].as_str().unwrap();
+            if self.get(&format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}")).await.is_null() {
+                self.create(&crd).await;
+            }
         }
         self.await_launchers().await;
     }
