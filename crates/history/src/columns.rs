@@ -143,7 +143,7 @@ impl Columns {
             outcome: match (is_open, facts.started) {
                 (true, Some(_)) => "Running".to_owned(),
                 (true, None) => "Waiting".to_owned(),
-                (false, _) => format!("{:?}", facts.outcome),
+                (false, _) => facts.outcome.name().to_owned(),
             },
             wait_seconds: facts.wait(as_of) as f64 / 1000.0,
             cpu_hours: rounded(hours(&Resource::Cpu, run.hours.cpu), 1e6),

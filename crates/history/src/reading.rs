@@ -67,7 +67,7 @@ impl History {
     }
 
     pub fn days(&self) -> impl Iterator<Item = &Day> {
-        self.closed_days.iter().chain(self.current.days().iter().filter(|day| day.closes > self.closed_by))
+        self.current.days_with(&self.closed_days, self.closed_by)
     }
 
     /// The records, and then the runs that are open.

@@ -100,6 +100,20 @@ pub struct Counts {
     pub longest_wait: Millis,
 }
 
+impl Outcome {
+    /// As `history` shows it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unknown => "Unknown",
+            Self::Succeeded => "Succeeded",
+            Self::Failed => "Failed",
+            Self::Killed => "Killed",
+            Self::NeverStarted => "NeverStarted",
+            Self::Ended => "Ended",
+        }
+    }
+}
+
 impl Run {
     /// If it had had all its executors. An open run counts up to `as_of`.
     pub fn run_time(&self, as_of: Millis) -> Millis {

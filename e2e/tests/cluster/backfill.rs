@@ -37,7 +37,7 @@ async fn a_short_recurring_job_uses_room_kept_for_a_large_one_which_starts_on_ti
     };
     let before = estimates().await;
     let [earliest, latest] = ["earliest", "latest"].map(|end| before[1][end].as_str().unwrap().to_owned());
-    let sentence = format!("Expected to start between {earliest} and {latest}.");
+    let sentence = format!("If the jobs in its way take their usual time, it starts between {earliest} and {latest}.");
     eventually("the event has the range", true, async || cluster.events(&large).await.concat().contains(&sentence))
         .await;
     let explained = cluster.plugin("explain large -n etl").ok();

@@ -76,6 +76,11 @@ impl Current {
         self.books.days()
     }
 
+    /// With the days of a `totals` that has closed up to `closed_by`. A day that both have is given once.
+    pub fn days_with<'a>(&'a self, closed: &'a [Day], closed_by: Millis) -> impl Iterator<Item = &'a Day> {
+        closed.iter().chain(self.days().iter().filter(move |day| day.closes > closed_by))
+    }
+
     /// Gives up what is too old, or too large for its part of the namespace's `room`. An object can hold 1.5 MiB.
     pub fn pack(&mut self, room: usize) -> Object {
         self.books.expire(self.as_of);

@@ -60,36 +60,7 @@ impl Runs {
 
     pub fn take_in(&mut self, snapshot: &Snapshot, window: Span, books: &mut Books) -> Vec<Run> {
         let mut entries = books.open(window);
-        let mut runs = BTreeMap::new();
-        for run in std::mem::take(&mut self.open) {
-            runs.insert(run.id.clone(), Joined { run, is_alive: false, payer: None });
-        }
-        let recent: BTreeMap<&str, Millis> = self.recent.iter().map(|it| (it.id.as_str(), it.ended)).collect();
-        let drivers: BTreeSet<_> = snapshot.tracks.iter().filter(|it| it.facts.has_driver).map(|it| it.owner).collect();
-
-        for track in &snapshot.tracks {
-            // The executors of a deleted driver still belong to its run.
-            let owner = track.owner.map(|owner| owner.to_string());
-            let is_driver =
-                |id: &String| drivers.contains(&track.owner) || runs.contains_key(id) || recent.contains_key(&**id);
-            let id = owner.filter(is_driver).unwrap_or_else(|| track.app_id.to_string());
-
-            let is_open =
-                runs.get(&id).is_some_and(|known| track.closed.is_none_or(|at| at >= known.run.facts.submitted));
-            let over_at = if track.kind == Kind::Found { track.facts.ended } else { track.closed };
-            let is_recorded = recent.get(id.as_str()).is_some_and(|ended| track.facts.submitted <= *ended)
-                || (!is_open && over_at.is_some_and(|at| at < self.settled_until));
-            if track.kind == Kind::HoursOnly || is_recorded {
-                charge(&mut entries, track, window, &mut Run { facts: track.facts.clone(), ..Run::default() });
-                continue;
-            }
-            let new = || Run { id: id.clone(), facts: track.facts.clone(), ..Run::default() };
-            let joined = runs.entry(id.clone()).or_insert_with(|| Joined { run: new(), is_alive: false, payer: None });
-            joined.run.facts.merge(&track.facts);
-            joined.is_alive |= track.closed.is_none_or(|closed| closed >= window.end);
-            joined.payer = Some(&track.payer);
-            charge(&mut entries, track, window, &mut joined.run);
-        }
+        let runs = self.join_tracks(snapshot, window, &mut entries);
 
         let mut records = Vec::new();
         for Joined { mut run, is_alive, payer } in runs.into_values() {
@@ -106,6 +77,51 @@ impl Runs {
         self.remember(&records, window.end);
         self.settled_until = self.settled_until.max(snapshot.folded_until);
         records
+    }
+
+    /// Takes the open runs out, adds what the tracks tell, and charges their hours. The result is by id.
+    fn join_tracks<'a>(
+        &mut self,
+        snapshot: &'a Snapshot,
+        window: Span,
+        entries: &mut Entries,
+    ) -> BTreeMap<String, Joined<'a>> {
+        let mut runs = BTreeMap::new();
+        for run in std::mem::take(&mut self.open) {
+            runs.insert(run.id.clone(), Joined { run, is_alive: false, payer: None });
+        }
+        let recent: BTreeMap<&str, Millis> = self.recent.iter().map(|it| (it.id.as_str(), it.ended)).collect();
+        let drivers: BTreeSet<_> = snapshot.tracks.iter().filter(|it| it.facts.has_driver).map(|it| it.owner).collect();
+
+        for track in &snapshot.tracks {
+            // The executors of a deleted driver still belong to its run.
+            let id = match track.owner.map(|owner| owner.to_string()) {
+                Some(id) if drivers.contains(&track.owner) || runs.contains_key(&id) || recent.contains_key(&*id) => id,
+                _ => track.app_id.to_string(),
+            };
+            let is_recorded = recent.get(id.as_str()).is_some_and(|ended| track.facts.submitted <= *ended);
+            let is_too_late = self.is_too_late(track, runs.get(&id).map(|joined| &joined.run));
+            if track.kind == Kind::HoursOnly || is_recorded || is_too_late {
+                charge(entries, track, window, &mut Run { facts: track.facts.clone(), ..Run::default() });
+                continue;
+            }
+            let new = || Run { id: id.clone(), facts: track.facts.clone(), ..Run::default() };
+            let joined = runs.entry(id.clone()).or_insert_with(|| Joined { run: new(), is_alive: false, payer: None });
+            joined.run.facts.merge(&track.facts);
+            joined.is_alive |= track.closed.is_none_or(|closed| closed >= window.end);
+            joined.payer = Some(&track.payer);
+            charge(entries, track, window, &mut joined.run);
+        }
+        runs
+    }
+
+    /// Whether it has had its chance of a record. `open` is the open run of the same id.
+    fn is_too_late(&self, track: &Track, open: Option<&Run>) -> bool {
+        if open.is_some_and(|run| track.closed.is_none_or(|at| at >= run.facts.submitted)) {
+            return false;
+        }
+        let over_at = if track.kind == Kind::Found { track.facts.ended } else { track.closed };
+        over_at.is_some_and(|at| at < self.settled_until)
     }
 
     fn remember(&mut self, records: &[Run], now: Millis) {

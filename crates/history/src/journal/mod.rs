@@ -228,10 +228,10 @@ impl Journal {
         }
     }
 
-    pub fn hours<const N: usize>(&mut self, quota: &QuotaKey, spans: [Span; N], now: Millis) -> [Resources; N] {
+    pub fn hours(&mut self, quota: &QuotaKey, span: Span, now: Millis) -> Resources {
         match self.namespaces.get_mut(&quota.namespace) {
-            Some(namespace) => namespace.hours(&quota.name, spans, now),
-            None => [Resources::ZERO; N],
+            Some(namespace) => namespace.hours(&quota.name, span, now),
+            None => Resources::ZERO,
         }
     }
 

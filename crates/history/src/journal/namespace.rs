@@ -166,10 +166,9 @@ impl Namespace {
         Snapshot { at: now, tracks, complete_since: watched_since.max(self.forgotten), folded_until: self.folded_until }
     }
 
-    /// What a quota was charged in each of the spans, up to `now`.
-    pub fn hours<const N: usize>(&mut self, quota: &str, spans: [Span; N], now: Millis) -> [Resources; N] {
-        let tracks: Vec<_> = self.bring_up_to(now).collect();
-        spans.map(|span| hours_of(tracks.iter().copied(), quota, span))
+    /// What a quota was charged in the span, up to `now`.
+    pub fn hours(&mut self, quota: &str, span: Span, now: Millis) -> Resources {
+        hours_of(self.bring_up_to(now), quota, span)
     }
 
     pub fn mark_stored(&mut self, until: Millis) {

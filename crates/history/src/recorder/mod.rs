@@ -6,7 +6,7 @@ mod room;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use sparkquota_ledger::{Ledger, Meter, Millis, QuotaKey, QuotaRules, Span, metered_part};
+use sparkquota_ledger::{Ledger, Meter, Millis, QuotaKey, QuotaRules, Span};
 
 use plans::Plans;
 
@@ -229,7 +229,7 @@ impl Recorder {
             room,
             history_began: term.history_began.unwrap_or(0),
             is_archive_due: is_overdue || term.is_ending,
-            is_tidying_due: plan.tidied_at.is_none_or(|at| at + DAY <= now),
+            is_tidying_due: plan.is_tidying_due(now),
             namespace,
         })
     }
@@ -242,59 +242,38 @@ impl Recorder {
         }
         let (now, pause) = (ledger.now(), self.limits.pause);
         let Some(term) = &mut self.term else { return Vec::new() };
-        let (namespace, at) = (&updated.namespace, &updated.at);
-        let plan = term.plans.of(namespace);
+        let (namespace, at) = (updated.namespace.clone(), updated.at);
+        let plan = term.plans.of(&namespace);
         plan.rested_at = at + pause * Millis::from(updated.writes.min(LONGEST_REST));
         plan.room = updated.room;
-
-        let mut records = Vec::new();
-        if let Some((as_of, doubted)) = plan.in_doubt.take_if(|_| updated.found.is_some())
-            && updated.found == Some(as_of)
-        {
-            records = doubted;
-        }
-        let was_reset_since = |(_, reset): &(Arc<str>, Millis)| reset >= at;
-        let is_urgent = term.is_ending || plan.reset.iter().any(was_reset_since);
+        let is_urgent = term.is_ending || plan.reset.iter().any(|(_, reset)| *reset >= at);
         if !is_urgent {
-            term.awaited.retain(|key, _| key.namespace != *namespace);
+            term.awaited.retain(|key, _| key.namespace != namespace);
         }
-        let mut next = None;
-        match updated.stored {
+
+        let records = plan.take_stored_records(updated);
+        let next = match updated.stored {
             Some(stored) => {
-                if updated.found < plan.stored_until {
-                    // History has continued from the archive, and made some records again.
-                    updated.records.retain(|run| run.facts.ended >= plan.stored_until);
-                }
-                records.append(&mut updated.records);
-                plan.stored_until = (!stored.is_archived).then_some(*at);
-                plan.bytes = stored.bytes;
-                plan.inherited = Vec::new();
-                plan.tidied_at = plan.tidied_at.filter(|tidied| tidied + DAY > *at).or(Some(*at));
-                plan.unarchived_since = plan.unarchived_since.or(Some(*at)).filter(|_| !stored.is_archived);
-                if updated.problems.is_empty() {
-                    plan.reset.retain(was_reset_since);
-                }
-                self.journal.mark_stored(namespace, *at, stored.is_archived);
-                if self.journal.is_running(namespace) {
-                    next = Some(at + STEADY_WRITTEN_EVERY * pause);
-                }
-                let must_be_archived = !stored.is_archived && next.is_none();
-                let has_an_end_to_record = stored.has_a_paused_client || self.journal.has_closed_since(namespace, *at);
+                plan.note_stored(stored, at, updated.problems.is_empty());
+                self.journal.mark_stored(&namespace, at, stored.is_archived);
+                let is_running = self.journal.is_running(&namespace);
+                let must_be_archived = !stored.is_archived && !is_running;
+                let has_an_end_to_record = stored.has_a_paused_client || self.journal.has_closed_since(&namespace, at);
                 if must_be_archived || has_an_end_to_record || !updated.problems.is_empty() {
-                    next = Some(at + pause);
+                    Some(at + pause)
+                } else {
+                    is_running.then_some(at + STEADY_WRITTEN_EVERY * pause)
                 }
             }
-            None => {
-                if updated.writes > 0 {
-                    plan.in_doubt = Some((*at, std::mem::take(&mut updated.records)));
-                }
-                next = Some(now + pause);
-            }
-        }
+            None => Some(now + pause),
+        };
+
         let known = std::mem::replace(&mut plan.problems, updated.problems.clone());
         updated.problems.retain(|problem| !known.contains(problem));
-        term.plans.end(namespace, is_urgent);
-        next.into_iter().for_each(|next| term.plans.make_due_once_rested(namespace, next));
+        term.plans.end(&namespace, is_urgent);
+        if let Some(next) = next {
+            term.plans.make_due_once_rested(&namespace, next);
+        }
         records
     }
 
@@ -308,13 +287,7 @@ impl Recorder {
         let now = ledger.now();
         let since = Span { start: meter.as_of, end: now };
         meter.turn_to(now, &quota.rules);
-        let spans = [since, since.overlap(meter.period), since.overlap(meter.previous_period)];
-        let hours = self.journal.hours(&quota.key, spans, now);
-        let [total, consumed, previous] =
-            hours.map(|it| metered_part(&it, &meter.total, Some(&quota.rules)).into_owned());
-        meter.total += &total;
-        meter.consumed += &consumed;
-        meter.previous += &previous;
+        meter.bill(since, &quota.rules, |span| self.journal.hours(&quota.key, span, now));
         meter.as_of = now;
         ledger.set_meter(&quota.key, meter);
     }
@@ -325,6 +298,21 @@ fn spread(plans: &mut Plans, namespaces: &[Arc<str>], now: Millis, pause: Millis
     let count = Millis::try_from(namespaces.len()).unwrap_or(Millis::MAX);
     let step = (pause * 11 / 12 / count.max(1)).min(pause / 200);
     for (namespace, place) in namespaces.iter().zip(0..) {
-        plans.make_due(namespace, now + 1 + pause / 12 + place * step);
+        plans.make_due_once_rested(namespace, now + 1 + pause / 12 + place * step);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_namespace_that_was_written_before_history_was_listed_still_rests() {
+        let namespace: Arc<str> = "etl".into();
+        let mut term = Term::default();
+        term.plans.of(&namespace).rested_at = MINUTE;
+        let mut recorder = Recorder { term: Some(term), ..Recorder::new(Limits { cap: 1 << 20, pause: MINUTE }) };
+        recorder.learn(&[Known { namespace, bytes: 1000, created: 0 }], 1000);
+        assert_eq!(recorder.term.and_then(|term| term.plans.next_due()), Some(MINUTE));
     }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use sparkquota_ledger::{Meter, Millis};
 
-use crate::Run;
+use crate::update::Stored;
+use crate::{DAY, Run, Updated};
 
 /// What a leader knows of one namespace.
 #[derive(Default)]
@@ -17,18 +18,65 @@ pub(super) struct Plan {
     /// Since when the archive has been behind.
     pub unarchived_since: Option<Millis>,
     /// The `as_of` of its last write, while the archive is behind that.
-    pub stored_until: Option<Millis>,
+    stored_until: Option<Millis>,
     pub tidied_at: Option<Millis>,
     /// What its history takes, and what it was last allowed.
     pub bytes: usize,
     pub room: usize,
     pub problems: Vec<String>,
     /// The records of a write that may have happened, and its `as_of`.
-    pub in_doubt: Option<(Millis, Vec<Run>)>,
+    in_doubt: Option<(Millis, Vec<Run>)>,
     /// By quota: the meters that statuses held when this term began.
     pub inherited: Vec<(Arc<str>, Meter)>,
     /// The quotas whose meters were reset, and when.
     pub reset: Vec<(Arc<str>, Millis)>,
+}
+
+impl Plan {
+    /// The records that an update has stored, or has found that the last one did. Each is returned once.
+    pub fn take_stored_records(&mut self, updated: &mut Updated) -> Vec<Run> {
+        let mut stored = Vec::new();
+        if updated.found.is_some()
+            && let Some((as_of, doubted)) = self.in_doubt.take()
+            && updated.found == Some(as_of)
+        {
+            stored = doubted;
+        }
+        let mut new = std::mem::take(&mut updated.records);
+        if updated.stored.is_some() {
+            if updated.found < self.stored_until {
+                // History has continued from the archive, and made some records again.
+                new.retain(|run| run.facts.ended >= self.stored_until);
+            }
+            stored.append(&mut new);
+        } else if updated.writes > 0 {
+            self.in_doubt = Some((updated.at, new));
+        }
+        stored
+    }
+
+    /// All that was seen up to `at` is stored.
+    pub fn note_stored(&mut self, stored: Stored, at: Millis, were_meters_read: bool) {
+        self.bytes = stored.bytes;
+        self.inherited = Vec::new();
+        if self.is_tidying_due(at) {
+            self.tidied_at = Some(at);
+        }
+        if stored.is_archived {
+            self.stored_until = None;
+            self.unarchived_since = None;
+        } else {
+            self.stored_until = Some(at);
+            self.unarchived_since.get_or_insert(at);
+        }
+        if were_meters_read {
+            self.reset.retain(|(_, reset)| *reset >= at);
+        }
+    }
+
+    pub fn is_tidying_due(&self, now: Millis) -> bool {
+        self.tidied_at.is_none_or(|at| at + DAY <= now)
+    }
 }
 
 #[derive(Default)]

@@ -216,7 +216,7 @@ impl<S: Store> Work<'_, S> {
     }
 
     fn with_open_days<'a>(&'a self, (closed, closed_by): &'a (Vec<Day>, Millis)) -> Vec<&'a Day> {
-        closed.iter().chain(self.current.days().iter().filter(|day| day.closes > *closed_by)).collect()
+        self.current.days_with(closed, *closed_by).collect()
     }
 
     async fn take_in(&mut self) -> Result<Vec<Run>, StoreError> {

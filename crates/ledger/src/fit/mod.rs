@@ -78,6 +78,14 @@ impl Limit<'_, '_> {
     }
 }
 
+/// Under `maxRunningApps`.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Places {
+    /// `None` is any number.
+    pub most: Option<u32>,
+    pub taken: i64,
+}
+
 /// One quota and the pools above it, at this moment.
 pub(crate) struct Fit<'a> {
     usage: &'a Usage,
@@ -138,7 +146,7 @@ impl<'a> Fit<'a> {
     pub fn check_limits(&self, candidate: Candidate<'a>, kept: &Kept) -> Result<(), Obstacle<'a>> {
         if candidate.is_start() {
             self.check_start(kept)?;
-            self.check_users_places(candidate, kept)?;
+            self.check_places(Scope::User(self.id, candidate.user), kept)?;
             if self.quota.has_no_budget_for(&candidate.request.cost) {
                 return Err(Obstacle::BudgetSpent);
             }
@@ -158,14 +166,14 @@ impl<'a> Fit<'a> {
         }
         let tree = self.usage.tree();
         for id in tree.path(self.quota.level()) {
-            let running = || tree[id].load().running_apps + kept.places(Scope::Room(id));
-            let max = tree[id].own().max_running_apps;
-            if tree[id].is_capacity_unknown() && (running() > 0 || max == Some(0)) {
-                return Err(Obstacle::UnknownCapacity(id));
+            let scope = Scope::Room(id);
+            if tree[id].is_capacity_unknown() {
+                let Places { most, taken } = self.places(scope);
+                if taken + kept.places(scope) > 0 || most == Some(0) {
+                    return Err(Obstacle::UnknownCapacity(id));
+                }
             }
-            if let Some(max) = max.filter(|max| running() >= i64::from(*max)) {
-                return Err(Obstacle::NoPlace(Scope::Room(id), max));
-            }
+            self.check_places(scope, kept)?;
         }
         Ok(())
     }
@@ -192,15 +200,34 @@ impl<'a> Fit<'a> {
         Ok(())
     }
 
-    fn check_users_places(&self, candidate: Candidate<'a>, kept: &Kept) -> Result<(), Obstacle<'a>> {
-        let scope = Scope::User(self.id, candidate.user);
-        if let Some(user) = self.quota.user(candidate.user)
-            && let Some(max) = user.terms.max_running_apps
-            && user.running_apps + kept.places(scope) >= max.into()
-        {
-            return Err(Obstacle::NoPlace(scope, max));
+    pub fn places(&self, scope: Scope) -> Places {
+        match scope {
+            Scope::Room(id) => {
+                let level = &self.usage.tree()[id];
+                Places { most: level.own().max_running_apps, taken: level.load().running_apps }
+            }
+            Scope::User(_, name) if let Some(user) = self.quota.user(name) => {
+                Places { most: user.terms.max_running_apps, taken: user.running_apps }
+            }
+            _ => Places::default(),
         }
-        Ok(())
+    }
+
+    fn check_places(&self, scope: Scope<'a>, kept: &Kept) -> Result<(), Obstacle<'a>> {
+        match self.places(scope) {
+            Places { most: Some(most), taken } if taken + kept.places(scope) >= most.into() => {
+                Err(Obstacle::NoPlace(scope, most))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// What counts against one of the request's limits.
+    pub fn taken(&self, candidate: Candidate<'a>, scope: Scope<'a>) -> Resources {
+        let found = self.each_limit(candidate, &Kept::default(), |limit| {
+            if limit.scope == scope { ControlFlow::Break(limit.taken.clone()) } else { ControlFlow::Continue(()) }
+        });
+        found.break_value().unwrap_or_default()
     }
 
     /// From the narrowest to the widest.

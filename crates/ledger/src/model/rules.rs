@@ -95,6 +95,13 @@ impl std::fmt::Display for Control {
     }
 }
 
+impl QuotaRules {
+    /// It has no selector, and no template keeps it. Where a namespace has one, it gets no quota from a template.
+    pub fn is_teams_own(&self) -> bool {
+        self.selector.is_none() && !self.is_from_template
+    }
+}
+
 impl Default for QuotaRules {
     fn default() -> Self {
         Self {
@@ -211,6 +218,17 @@ pub enum Policy {
     Never,
     Guarantee,
     FairShare,
+}
+
+impl Policy {
+    /// As a spec has it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Never => "Never",
+            Self::Guarantee => "Guarantee",
+            Self::FairShare => "FairShare",
+        }
+    }
 }
 
 /// A `preemption` block as written. A field that is `None` is inherited from the pool above.

@@ -82,10 +82,10 @@ impl<'a> Loans<'a> {
         self.lenders.iter().filter(lends).map(|lender| lender.id).collect()
     }
 
-    /// The candidate fits, but for what is `kept`.
+    /// Loans must be on offer, and the candidate must fit but for what is `kept`.
     pub fn may_borrow(&mut self, fit: &Fit<'a>, candidate: Candidate<'a>, kept: &Kept<'a>) -> bool {
         let usage = fit.usage();
-        let Some(end) = self.are_on_offer().then(|| expected_end(usage, candidate)).flatten() else { return false };
+        let Some(end) = expected_end(usage, candidate) else { return false };
         let mut scopes = vec![Scope::Floors(fit.quota().level())];
         let _: ControlFlow<()> = fit.each_limit(candidate, kept, |limit| {
             scopes.push(limit.scope);
@@ -95,25 +95,33 @@ impl<'a> Loans<'a> {
         let mut not_lent = Kept::default();
         for scope in scopes {
             not_lent.add(scope, kept.room(scope).unwrap_or(&Resources::ZERO), kept.places(scope));
-            for (lender, at) in self.by_scope.get(&scope).into_iter().flatten() {
-                let lender = &self.lenders[*lender];
-                if lender.plan.get().is_none() && !lender.knows_all_in_its_way(usage) {
-                    self.review_at = earliest(self.review_at, Some(usage.now() + TRIED_AGAIN_AFTER));
-                    continue;
-                }
-                let Some(plan) = lender.plan.get_or_init(|| Plan::of(usage, lender)) else { continue };
-                self.review_at = earliest(self.review_at, plan.next_end);
-                if end <= plan.needed_at.min(usage.now() + LONGEST_LOAN) {
-                    let place = i64::from(Candidate::of(usage, lender.id).is_start());
-                    not_lent.add(scope, &lender.needs[*at].1.times(-1), -place);
-                } else {
-                    // It will still be there, so it may have only what the lender gets from others by then.
-                    not_lent.add(scope, &plan.freed[*at].times(-1), 0);
-                }
-            }
+            let (room, places) = self.offer(usage, scope, end);
+            not_lent.add(scope, &room.times(-1), -places);
         }
         self.has_lent = fit.check(candidate, &not_lent).is_ok();
         self.has_lent
+    }
+
+    /// The part of what is kept in one limit that a borrower may have until `end`: room, and places.
+    fn offer(&mut self, usage: &Usage, scope: Scope<'a>, end: Millis) -> (Resources, i64) {
+        let (mut room, mut places) = (Resources::ZERO, 0);
+        for (lender, at) in self.by_scope.get(&scope).into_iter().flatten() {
+            let lender = &self.lenders[*lender];
+            if lender.plan.get().is_none() && !lender.knows_all_in_its_way(usage) {
+                self.review_at = earliest(self.review_at, Some(usage.now() + TRIED_AGAIN_AFTER));
+                continue;
+            }
+            let Some(plan) = lender.plan.get_or_init(|| Plan::of(usage, lender)) else { continue };
+            self.review_at = earliest(self.review_at, plan.next_end);
+            if end <= plan.needed_at.min(usage.now() + LONGEST_LOAN) {
+                room += &lender.needs[*at].1;
+                places += i64::from(Candidate::of(usage, lender.id).is_start());
+            } else {
+                // It will still be there, so it may have only what the lender gets from others by then.
+                room += &plan.freed[*at];
+            }
+        }
+        (room, places)
     }
 }
 

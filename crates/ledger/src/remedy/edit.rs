@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use sparkquota_footprint::quantity::format;
+use sparkquota_footprint::quantity;
 use sparkquota_footprint::{Amount, Resource};
 
 use crate::model::{Change, Control, QuotaKey, QuotaRules, Sharing};
@@ -15,10 +15,10 @@ pub struct Edit {
     pub setting: Setting,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Place {
-    Quota(QuotaKey),
     Pool(String),
+    Quota(QuotaKey),
 }
 
 /// A `user` is given where that user's entry in `perUser.overrides` is what applies.
@@ -113,6 +113,11 @@ impl Edit {
     }
 }
 
+/// For a spec. Cpu is in cores, as in the message about the wait.
+fn exact(resource: &Resource, amount: Amount) -> String {
+    if *resource == Resource::Cpu { quantity::abbreviate(resource, amount) } else { quantity::format(resource, amount) }
+}
+
 impl fmt::Display for Place {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
@@ -139,23 +144,21 @@ impl fmt::Display for Edit {
                 return write!(
                     out,
                     "give {place} {} {resource} in all, in its nodes and any spec.hard",
-                    format(resource, *amount)
+                    exact(resource, *amount)
                 );
             }
             Setting::Hard { resource, amount, window: Some(at), .. } => {
-                (format!("windows[{at}].hard.{resource}"), format(resource, *amount))
+                (format!("windows[{at}].hard.{resource}"), exact(resource, *amount))
             }
-            Setting::Hard { resource, amount, .. } => (format!("hard.{resource}"), format(resource, *amount)),
+            Setting::Hard { resource, amount, .. } => (format!("hard.{resource}"), exact(resource, *amount)),
             Setting::MaxRunningApps(most) => ("maxRunningApps".to_owned(), most.to_string()),
-            Setting::PerApp(resource, amount) => (format!("perApp.{resource}"), format(resource, *amount)),
+            Setting::PerApp(resource, amount) => (format!("perApp.{resource}"), exact(resource, *amount)),
             Setting::UserHard { resource, amount, user } => {
-                (format!("{}.hard.{resource}", per_user(user)), format(resource, *amount))
+                (format!("{}.hard.{resource}", per_user(user)), exact(resource, *amount))
             }
             Setting::UserApps { most, user } => (format!("{}.maxRunningApps", per_user(user)), most.to_string()),
             Setting::MaxDriverPercent(percent) => ("maxDriverPercent".to_owned(), percent.to_string()),
-            Setting::Budget(resource, allowed) => {
-                (format!("budget.hours.{resource}"), format(resource, allowed / HOUR))
-            }
+            Setting::Budget(resource, allowed) => (format!("budget.hours.{resource}"), exact(resource, allowed / HOUR)),
             Setting::Resume => {
                 let name = match place {
                     Place::Quota(key) => &*key.name,

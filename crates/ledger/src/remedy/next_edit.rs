@@ -36,7 +36,7 @@ pub(super) fn next_edits(fit: &Fit, id: RequestId) -> Vec<Edit> {
     }
 }
 
-impl Editor<'_, '_> {
+impl<'a> Editor<'a, '_> {
     fn at(&self, level: LevelId, setting: Setting) -> Edit {
         let place = match self.fit.usage().tree()[level].member() {
             Member::Quota { key, .. } => Place::Quota(key.clone()),
@@ -124,12 +124,8 @@ impl Editor<'_, '_> {
 
     fn for_a_place(&self, scope: Scope, most: u32) -> Edit {
         let (usage, level) = (self.fit.usage(), scope.level(self.fit));
-        let (running, unseen) = match scope {
-            Scope::User(_, user) => (self.fit.quota().user(user).map_or(0, |user| user.running_apps), 0),
-            _ => {
-                (usage.tree()[level].load().running_apps, usage.tree()[level].unseen().map_or(0, |it| it.waiting_apps))
-            }
-        };
+        let running = self.fit.places(scope).taken;
+        let unseen = usage.tree()[level].unseen().map_or(0, |it| it.waiting_apps);
         let ahead = self.ahead_in(scope).filter(Candidate::is_start).count() as i64;
         let most = u32::try_from(running.max(most.into()) + ahead + unseen + 1).unwrap_or(u32::MAX);
         let Scope::User(_, user) = scope else { return self.at(level, Setting::MaxRunningApps(most)) };
@@ -138,17 +134,11 @@ impl Editor<'_, '_> {
         self.at(level, Setting::UserApps { most, user })
     }
 
-    fn for_room(&self, scope: Scope, lack: &Lack) -> Vec<Edit> {
+    fn for_room(&self, scope: Scope<'a>, lack: &Lack) -> Vec<Edit> {
         let (fit, resource) = (self.fit, &lack.resource);
         let (own, tree) = (fit.quota().level(), fit.usage().tree());
         // `lack.free` stops at 0, and a limit may have been lowered, or passed.
-        let taken = match scope {
-            Scope::App(_) => self.candidate.has.get(resource),
-            Scope::User(_, user) => fit.quota().user(user).map_or(0, |user| user.committed.get(resource)),
-            Scope::Drivers(level) => tree[level].load().drivers.get(resource),
-            Scope::Floors(level) => tree[level].load().floors.get(resource),
-            Scope::Room(level) => tree[level].load().committed.get(resource),
-        };
+        let taken = fit.taken(self.candidate, scope).get(resource);
         let short = (taken + self.demand_ahead(scope, resource) + lack.need - lack.limit).max(lack.need - lack.free);
         match scope {
             Scope::App(_) => vec![self.at(own, Setting::PerApp(resource.clone(), taken + lack.need))],

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use sparkquota_footprint::{Limits, Resources};
 
 use crate::fit::{Candidate, Fit, Kept, Limit, Scope};
-use crate::model::{HashMap, Millis, QuotaId, RequestId};
-use crate::usage::{Ending, Usage};
+use crate::model::{HashMap, Millis, RequestId};
+use crate::usage::Ending;
 
 /// Further back in a line, too much will have changed before its turn.
 const FURTHEST_PLACE: usize = 100;
@@ -102,7 +102,9 @@ fn enter<'a>(fit: &Fit<'a>, id: RequestId, rooms: &mut HashMap<Scope<'a>, Room>)
     let _: ControlFlow<()> = fit.each_limit(candidate, &Kept::default(), |limit| {
         if !matches!(limit.scope, Scope::App(_)) {
             let (ceiling, taken) = (limit.ceiling.clone(), limit.taken.clone());
-            rooms.entry(limit.scope).or_insert(Room { ceiling, taken, free_places: free_places(usage, limit.scope) });
+            let places = fit.places(limit.scope);
+            let free_places = i64::from(places.most.unwrap_or(u32::MAX)) - places.taken;
+            rooms.entry(limit.scope).or_insert(Room { ceiling, taken, free_places });
             needs.push((limit.scope, limit.need.clone()));
         }
         ControlFlow::Continue(())
@@ -119,19 +121,6 @@ fn enter<'a>(fit: &Fit<'a>, id: RequestId, rooms: &mut HashMap<Scope<'a>, Room>)
         running_apps: 1,
     };
     Waiting { id, needs, ending }
-}
-
-/// Under `maxRunningApps`.
-fn free_places(usage: &Usage, scope: Scope) -> i64 {
-    let user = |quota: QuotaId, name| usage.quotas()[quota].user(name);
-    let (most, running) = match scope {
-        Scope::Room(id) => (usage.tree()[id].own().max_running_apps, usage.tree()[id].load().running_apps),
-        Scope::User(quota, name) => {
-            user(quota, name).map_or((None, 0), |it| (it.terms.max_running_apps, it.running_apps))
-        }
-        _ => (None, 0),
-    };
-    i64::from(most.unwrap_or(u32::MAX)) - running
 }
 
 struct Play<'a, 'f> {

@@ -2,9 +2,8 @@
 
 use std::fmt;
 
-use sparkquota_footprint::MAX_RESOURCES;
-use sparkquota_footprint::Resource;
 use sparkquota_footprint::quantity::abbreviate;
+use sparkquota_footprint::{Limits, MAX_RESOURCES, Resource};
 
 use super::ExpectedStart;
 use crate::fit::{Candidate, Fit};
@@ -35,7 +34,7 @@ impl Wait {
             return None;
         }
         Some(match self.expected_start {
-            Some(start) => format!("Expected to start {start}."),
+            Some(start) => format!("If the jobs in its way take their usual time, it starts {start}."),
             None => "Its start cannot be foreseen.".to_owned(),
         })
     }
@@ -140,8 +139,11 @@ pub fn describe_pause(level: &str, pause: &Pause) -> String {
 /// Why one application can have no more than `lack.limit`.
 fn most_for_one(fit: &Fit, candidate: Candidate, lack: &Lack, level: &str) -> String {
     let limit = abbreviate(&lack.resource, lack.limit);
-    let stated = own_limits(fit.quota().rules(), candidate.user).tightest(fit.level().ceiling());
-    if stated.get(&lack.resource).is_some_and(|stated| stated <= lack.limit) {
+    let is_the_limit = |limits: &Limits| limits.get(&lack.resource).is_some_and(|stated| stated <= lack.limit);
+    if is_the_limit(fit.level().ceiling()) {
+        return format!("{level} allows {limit} in all");
+    }
+    if is_the_limit(&own_limits(fit.quota().rules(), candidate.user)) {
         return format!("{level} allows one application at most {limit}");
     }
     match lack.limit {

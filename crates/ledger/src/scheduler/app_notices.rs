@@ -18,6 +18,10 @@ struct Told {
 #[derive(Default)]
 pub(super) struct AppNotices(SecondaryMap<AppId, Told>);
 
+fn news(reason: &'static str, message: String, at: Millis) -> News<(Millis, String)> {
+    News { reason, warning: false, occasion: (at, message.clone()), message }
+}
+
 impl AppNotices {
     pub fn review(&mut self, usage: &Usage, app: AppId, effects: &mut Vec<Effect>) {
         if usage.enforced_rules(app).is_none() {
@@ -35,13 +39,12 @@ impl AppNotices {
         }
         let Some(lead) = usage.workloads()[app].lead(usage.workloads().pods()) else { return };
         self.0.insert(app, new);
-        let mut tell = |reason, message: String, at: Millis| {
-            let news = News { reason, warning: reason == "Stuck", occasion: (at, message.clone()), message };
-            notify(usage, app, lead, news, effects);
-        };
+
         if let Some(stuck) = new.stuck.filter(|_| new.stuck != old.stuck) {
-            tell("Stuck", format!("It was released, but {stuck}"), 0);
+            let warning = News { warning: true, ..news("Stuck", format!("It was released, but {stuck}"), 0) };
+            notify(usage, app, lead, warning, effects);
         }
+        let mut tell = |reason, message, at| notify(usage, app, lead, news(reason, message, at), effects);
         match (boost, old.boost) {
             _ if new.boost == old.boost => {}
             (Some(boost), _) => tell("Boosted", format!("Put first {boost}."), boost.at),

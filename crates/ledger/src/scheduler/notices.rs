@@ -19,8 +19,8 @@ const NOTICEABLE: Millis = 2000;
 const EACH_SECOND: usize = 50;
 /// The API server keeps an event for an hour.
 const REPEATED_AFTER: Millis = 45 * 60_000;
-/// How soon a line that has moved is looked over. A driver is labelled only then, so a short wait costs no write.
-const LOOKED_OVER_AFTER: Millis = 10_000;
+/// How soon a line that has moved is reviewed. A driver is labelled only then, so a short wait costs no write.
+const REVIEWED_AFTER: Millis = 10_000;
 
 /// What kind of wait it is. Another kind is told at once.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -111,7 +111,7 @@ impl Notices {
     /// Something in the quota has changed, and places in its line may have.
     pub fn note_change(&mut self, usage: &Usage, app: AppId) {
         if let Some(quota) = usage.quota_of(app).filter(|quota| usage.quotas()[*quota].line().is_some()) {
-            self.lines_due.bring_forward(quota, usage.now() + LOOKED_OVER_AFTER);
+            self.lines_due.bring_forward(quota, usage.now() + REVIEWED_AFTER);
         }
     }
 
@@ -140,50 +140,51 @@ impl Notices {
             }
         }
         for (quota, apps) in by_quota {
-            self.announce_in(&Fit::new(usage, quota), |_, app, _| apps.contains(&app), effects);
+            let fit = Fit::new(usage, quota);
+            let line = order::places(&fit);
+            let due = line.iter().map(|request| request.app).zip(1..).filter(|(app, _)| apps.contains(app)).collect();
+            self.announce_in(&fit, &line, due, effects);
         }
         while let Some(quota) = self.lines_due.pop_due(now) {
             if usage.quotas().contains(quota) {
-                self.look_over(&Fit::new(usage, quota), effects);
+                self.review_line(&Fit::new(usage, quota), effects);
             }
         }
     }
 
     /// Brings up to date what the applications in one line were told.
-    fn look_over(&mut self, fit: &Fit, effects: &mut Vec<Effect>) {
+    fn review_line(&mut self, fit: &Fit, effects: &mut Vec<Effect>) {
         let (usage, now) = (fit.usage(), fit.usage().now());
-        let (mut outdated, mut next) = (0, None);
-        let is_outdated = |notices: &Self, app: AppId, place: usize| {
-            let (Some(told), Some((id, _))) = (notices.told.get(app), subject(usage, app)) else { return false };
+        let (line, mut outdated, mut next) = (order::places(fit), Vec::new(), None);
+        for (app, place) in line.iter().map(|request| request.app).zip(1..) {
+            let (Some(told), Some((id, _))) = (self.told.get(app), subject(usage, app)) else { continue };
             let (stage, request) = (Stage::of(usage, id, place), usage.request(id));
             next = earliest(next, Some(request.app_age.created_at() + (stage.repeats + 1) * REPEATED_AFTER));
-            let mut lacks_its_label = told.label.is_none() && is_bare_driver(usage, id);
-            if lacks_its_label && now < request.since() + LOOKED_OVER_AFTER {
-                next = earliest(next, Some(now + LOOKED_OVER_AFTER));
-                lacks_its_label = false;
+            let lacks_its_label = told.label.is_none() && is_bare_driver(usage, id);
+            let is_label_due = now >= request.since() + REVIEWED_AFTER;
+            if lacks_its_label && !is_label_due {
+                next = earliest(next, Some(now + REVIEWED_AFTER));
             }
-            let is_outdated = stage.is_past(told.stage) || lacks_its_label;
-            outdated += usize::from(is_outdated);
-            is_outdated && outdated <= EACH_SECOND
-        };
-        self.announce_in(fit, is_outdated, effects);
-        self.lines_due.set(fit.id(), if outdated > EACH_SECOND { Some(self.next_batch) } else { next });
+            if stage.is_past(told.stage) || (lacks_its_label && is_label_due) {
+                outdated.push((app, place));
+            }
+        }
+        if outdated.len() > EACH_SECOND {
+            outdated.truncate(EACH_SECOND);
+            next = Some(self.next_batch);
+        }
+        self.announce_in(fit, &line, outdated, effects);
+        self.lines_due.set(fit.id(), next);
     }
 
-    /// `is_due` gets each application in the line, with its place.
-    fn announce_in(
-        &mut self,
-        fit: &Fit,
-        mut is_due: impl FnMut(&Self, AppId, usize) -> bool,
-        effects: &mut Vec<Effect>,
-    ) {
-        let line = order::places(fit);
-        let mut forecast = None;
-        for (request, place) in line.iter().zip(1..) {
-            if is_due(self, request.app, place) {
-                let forecast = forecast.get_or_insert_with(|| Forecast::of(fit, &line));
-                self.announce_wait(fit, request.app, place, forecast, effects);
-            }
+    /// `due` has each application with its place in the line.
+    fn announce_in(&mut self, fit: &Fit, line: &[RequestId], due: Vec<(AppId, usize)>, effects: &mut Vec<Effect>) {
+        if due.is_empty() {
+            return;
+        }
+        let forecast = Forecast::of(fit, line);
+        for (app, place) in due {
+            self.announce_wait(fit, app, place, &forecast, effects);
         }
     }
 
@@ -202,8 +203,7 @@ impl Notices {
             }
             _ => tell_wait(usage, id, &wait, (case, stage), effects),
         }
-        if new.label != Some(wait.reason) && is_bare_driver(usage, id) && usage.now() >= wait.since + LOOKED_OVER_AFTER
-        {
+        if new.label != Some(wait.reason) && is_bare_driver(usage, id) && usage.now() >= wait.since + REVIEWED_AFTER {
             new.label = Some(wait.reason);
             effects.push(label(fit, id, wait.reason));
         }

@@ -6,7 +6,7 @@ use slotmap::SecondaryMap;
 use sparkquota_footprint::Lent;
 
 use crate::model::{AppId, Effect, Mark, Millis, PodKey, earliest};
-use crate::usage::{GroupKind, Run, State, Usage, stamped_floor};
+use crate::usage::{GroupKind, Run, State, Usage, may_have_executors};
 
 const WRITTEN_AGAIN_AFTER: Millis = 30_000;
 
@@ -38,8 +38,7 @@ fn next_step(usage: &Usage, run: &Run, earlier: Option<Step>) -> Option<Step> {
         // A write that is on its way cannot be called off, so the room stays the driver's even if its executor goes.
         return (run.count(GroupKind::Running) > 0 || earlier == Some(Step::TakeBack)).then_some(Step::TakeBack);
     }
-    let has_reserved = stamped_floor(run, pods).is_none_or(|floor| floor.pods > 1);
-    (has_reserved && run.all_groups().is_empty()).then_some(Step::Lend)
+    (may_have_executors(run, pods) && run.all_groups().is_empty()).then_some(Step::Lend)
 }
 
 impl Reservations {

@@ -68,6 +68,16 @@ pub(crate) fn stamped_floor<'a>(run: &Run, pods: &'a Pods) -> Option<&'a Resourc
     pods[carrier].stamp.as_ref()?.floor.as_deref()
 }
 
+/// False for the floor of a `local[*]` driver, which is that one pod.
+pub(super) fn has_executors(floor: &Resources) -> bool {
+    floor.pods > 1
+}
+
+/// A run that never queued has no floor to tell, and is taken to have some.
+pub(crate) fn may_have_executors(run: &Run, pods: &Pods) -> bool {
+    stamped_floor(run, pods).is_none_or(has_executors)
+}
+
 pub(super) fn declared_size(app: &App) -> Resources {
     match (app.declared_footprint(), app.stage()) {
         (Some(footprint), Some(Stage::Starting)) => footprint.initial_size(),
@@ -105,18 +115,15 @@ impl Account {
         }
         let mut is_live = app.stage().is_some_and(Stage::is_live);
         for run in app.runs() {
+            totals.used += &run.used(pods);
             for group in run.all_groups() {
-                match group.kind() {
-                    GroupKind::Held | GroupKind::Blocked => account.is_stranded = true,
-                    _ => totals.used += group.size(),
-                }
+                account.is_stranded |= group.kind().is_gated();
                 is_live |= run.driver().is_none() && matches!(group.kind(), GroupKind::Running | GroupKind::Service);
             }
             if let Some(driver) = run.driver().map(|key| &pods[key]) {
                 is_live |= driver.state != State::Finished;
                 account.is_stranded |= driver.state.is_gated();
                 if driver.state.is_charged() {
-                    totals.used += &driver.shape().size;
                     totals.drivers += &driver.shape().size;
                 }
             }

@@ -3,7 +3,7 @@
 use sparkquota_footprint::launcher::Stage;
 use sparkquota_footprint::{Amount, ExecutorCount, Footprint, Limits, Resources, Shape};
 
-use super::account::{Account, Coming, Terms, declared_size, stamped_floor};
+use super::account::{Account, Coming, Terms, declared_size, has_executors, may_have_executors, stamped_floor};
 use super::workloads::{App, Group, GroupKind, Pod, Pods, Run, State};
 use crate::model::{Age, BOOSTED, Hold, IDLE, Kind, Lack, Load, PodKey, Request};
 
@@ -19,7 +19,6 @@ enum RunState<'a> {
 }
 
 /// The sizes of a run's charged pods.
-#[derive(Default)]
 struct Sizes {
     used: Resources,
     /// Those that are not terminating.
@@ -28,12 +27,22 @@ struct Sizes {
     base: Resources,
 }
 
-fn sum<'a>(groups: impl Iterator<Item = &'a Group>) -> Resources {
-    let mut sum = Resources::ZERO;
-    for group in groups {
-        sum += group.size();
-    }
-    sum
+/// How a started run stands against its floor.
+struct Progress<'a> {
+    floor: &'a Resources,
+    /// How many executors it lacks of its minimum.
+    missing: Amount,
+    /// Those would overrun its floor.
+    is_floor_too_small: bool,
+    /// The pods that are never evicted.
+    essential: Resources,
+    /// With the part of its floor that is in force: what it uses, and what is essential.
+    committed: Resources,
+    pinned: Resources,
+}
+
+fn held_size(run: &Run) -> Resources {
+    &run.size(GroupKind::Held) + &run.size(GroupKind::Blocked)
 }
 
 fn has_none_of_profile(run: &Run, profile: u32) -> bool {
@@ -67,8 +76,7 @@ pub(super) fn start_request(floor: Resources, has: &Resources, driver: &Resource
         hold: too_large(&cost, has, terms.floor_ceiling).or(terms.is_paused.then_some(Hold::Paused)),
         floor_rise: cost.clone(),
         cost,
-        // A `local[*]` driver has no executors to keep room for.
-        driver: if floor.pods > 1 { driver.clone() } else { Resources::ZERO },
+        driver: if has_executors(&floor) { driver.clone() } else { Resources::ZERO },
         whole_minimum: None,
         floor: Some(Box::new(floor)),
     }
@@ -113,8 +121,9 @@ impl<'a> Assessment<'a> {
 
     fn assess(&mut self) {
         let app = self.app;
-        self.servers = sum(app.runs().iter().flat_map(|run| run.groups(GroupKind::Service)));
-        self.account.totals.used = self.servers.clone();
+        for run in app.runs() {
+            self.servers += &run.size(GroupKind::Service);
+        }
         self.load.floors = self.servers.clone();
         let mut has_client = false;
         for run in app.runs() {
@@ -165,16 +174,19 @@ impl<'a> Assessment<'a> {
     }
 
     fn assess_run(&mut self, run: &'a Run) {
-        let driver = run.driver().map(|key| &self.pods[key]).filter(|driver| driver.state.is_charged());
-        let mut sizes = Sizes { staying: sum(run.groups(GroupKind::Running)), ..Sizes::default() };
-        sizes.used = &sizes.staying + &sum(run.groups(GroupKind::Leaving));
-        if let Some(driver) = driver {
+        let used = run.used(self.pods);
+        self.account.totals.used += &used;
+        let mut sizes = Sizes {
+            used: &used - &run.size(GroupKind::Service),
+            staying: run.size(GroupKind::Running),
+            base: Resources::ZERO,
+        };
+        if let Some(driver) = run.charged_driver(self.pods) {
             let size = &driver.shape().size;
-            sizes.used += size;
             self.account.totals.drivers += size;
             self.account.totals.running_apps += 1;
             self.load.unqueued_apps += i64::from(driver.stamp.is_none());
-            if stamped_floor(run, self.pods).is_none_or(|floor| floor.pods > 1) && !self.is_lent(run) {
+            if may_have_executors(run, self.pods) && !self.is_lent(run) {
                 self.load.drivers += size;
             }
             if driver.state == State::Released {
@@ -183,7 +195,7 @@ impl<'a> Assessment<'a> {
                 self.load.floors += size;
             }
         }
-        self.account.totals.used += &sizes.used;
+
         self.load.unqueued += run.unqueued();
         if run.driver().is_none() {
             sizes.used += &self.servers;
@@ -231,7 +243,7 @@ impl<'a> Assessment<'a> {
             driver = size;
         } else {
             floor = &self.servers + &size.times(stated.unwrap_or(1).max(1));
-            demand = &sizes.used + &self.held_size(run);
+            demand = &sizes.used + &held_size(run);
             lookup_hold = self.check_owner(run, pod);
             self.count_held_executors(run);
             driver = const { &Resources::ZERO };
@@ -256,11 +268,7 @@ impl<'a> Assessment<'a> {
     }
 
     fn count_held_executors(&mut self, run: &Run) {
-        self.account.totals.held_executors += (run.count(GroupKind::Held) + run.count(GroupKind::Blocked)) as i64;
-    }
-
-    fn held_size(&self, run: &Run) -> Resources {
-        sum(run.groups(GroupKind::Held).chain(run.groups(GroupKind::Blocked)))
+        self.account.totals.held_executors += run.gated_executors() as i64;
     }
 
     /// The real driver beside the best knowledge of its executors, and whether to wait for better.
@@ -328,78 +336,93 @@ impl<'a> Assessment<'a> {
 
     fn assess_started(&mut self, run: &'a Run, floor: &Resources, sizes: &Sizes) {
         let Some(lead) = run.lead().map(|key| &self.pods[key]) else { return };
+        let progress = self.progress_of(run, floor, sizes);
+        self.load.floors += &(&progress.pinned - &sizes.base);
+        self.account.totals.reserved += &(&progress.committed - &sizes.used);
+        self.account.has_spare_executors |= run.groups(GroupKind::Running).any(|group| group.len() > 1);
+
+        let lacks_a_profile = run.count(GroupKind::Running) > 0
+            && run.groups(GroupKind::Held).any(|it| has_none_of_profile(run, it.sample().profile));
+        if progress.is_floor_too_small || lacks_a_profile {
+            self.load.stalled_apps += 1;
+            self.load.stalled_drivers += &sizes.base;
+        }
+        if run.inquiry().is_owner_gone() {
+            return;
+        }
+        self.count_held_executors(run);
+        self.account.totals.waiting += &(&sizes.used + &held_size(run)).beyond(&progress.committed);
+        for group in run.groups(GroupKind::Held).chain(run.groups(GroupKind::Blocked)) {
+            if let Some((_, executor)) = group.oldest() {
+                self.ask_for_executor(run, lead, executor, sizes, &progress);
+            }
+        }
+    }
+
+    fn progress_of<'f>(&self, run: &Run, floor: &'f Resources, sizes: &Sizes) -> Progress<'f> {
         let running = Amount::try_from(run.count(GroupKind::Running)).unwrap_or(Amount::MAX);
         let missing = ((floor.pods - sizes.base.pods).max(1) - running).max(0);
 
         // The first executor of each resource profile is never evicted: a stage cannot run without it.
         let mut essential = sizes.base.clone();
-        for group in run.groups(GroupKind::Running) {
-            if let Some((_, first)) = group.oldest() {
-                essential += &self.pods[first].shape().size;
-            }
-            self.account.has_spare_executors |= group.len() > 1;
+        for (_, first) in run.groups(GroupKind::Running).filter_map(Group::oldest) {
+            essential += &self.pods[first].shape().size;
         }
 
         // A floor that is too small for the real executors is no use to its owner, and together such floors can fill a
         // quota for good. So it is given up while the run asks, and taken again with its next executor.
-        let may_ask = !run.inquiry().is_owner_gone();
-        let asks = may_ask && run.count(GroupKind::Held) > 0;
-        let is_stalled = missing > 0 && self.is_floor_too_small(run, &floor.beyond(&sizes.staying), missing);
-        let is_given_up = (is_stalled && asks) || (missing > 0 && run.has_withdrawn_a_profile()) || self.is_lent(run);
+        let asks = !run.inquiry().is_owner_gone() && run.count(GroupKind::Held) > 0;
+        let is_floor_too_small = missing > 0 && self.is_floor_too_small(run, &floor.beyond(&sizes.staying), missing);
+        let is_given_up =
+            (is_floor_too_small && asks) || (missing > 0 && run.has_withdrawn_a_profile()) || self.is_lent(run);
         let in_force = if is_given_up { floor.min(&sizes.staying) } else { floor.clone() };
-        let (committed, pinned) = (sizes.used.max(&in_force), essential.max(&in_force));
-        self.load.floors += &(&pinned - &sizes.base);
-        self.account.totals.reserved += &(&committed - &sizes.used);
-        let lacks_a_profile =
-            running > 0 && run.groups(GroupKind::Held).any(|it| has_none_of_profile(run, it.sample().profile));
-        if is_stalled || lacks_a_profile {
-            self.load.stalled_apps += 1;
-            self.load.stalled_drivers += &sizes.base;
+        Progress {
+            floor,
+            missing,
+            is_floor_too_small,
+            committed: sizes.used.max(&in_force),
+            pinned: essential.max(&in_force),
+            essential,
         }
-        if !may_ask {
-            return;
-        }
-        self.count_held_executors(run);
-        self.account.totals.waiting += &(&sizes.used + &self.held_size(run)).beyond(&committed);
+    }
 
-        for group in run.groups(GroupKind::Held).chain(run.groups(GroupKind::Blocked)) {
-            let Some((pod_age, key)) = group.oldest() else { continue };
-            let pod = &self.pods[key];
-            let size = &pod.shape().size;
-            let cost_of = |more: &Resources| (&sizes.used + more).max(floor).beyond(&committed);
-            let cost = cost_of(size);
-            let is_first = has_none_of_profile(run, pod.shape().profile);
-            let whole_minimum = is_stalled.then(|| cost_of(&whole_minimum(run, pod.shape(), missing)));
-            let kind = if cost.is_zero() {
-                Kind::Reserved
-            } else if is_first || missing > 0 {
-                Kind::Minimum
-            } else {
-                Kind::Growth
-            };
-            let hold = if pod.state == State::Blocked {
-                Some(Hold::OtherGate)
-            } else if kind == Kind::Reserved {
-                self.check_owner(run, pod)
-            } else {
-                let ceiling = if is_first { self.terms.floor_ceiling } else { self.terms.ceiling };
-                let hold = self.check_owner(run, pod).or_else(|| too_large(size, &sizes.base, ceiling));
-                if kind == Kind::Growth { hold.or_else(|| self.hold_on_growth()) } else { hold }
-            };
-            self.ask(Request {
-                kind,
-                pod: key,
-                pod_age,
-                priority: lead.shape().priority,
-                app_age: lead.age,
-                hold,
-                floor_rise: (&essential + &size.times(is_first)).max(floor).beyond(&pinned),
-                driver: Resources::ZERO,
-                whole_minimum: whole_minimum.filter(|whole| *whole != cost).map(Box::new),
-                floor: (run.driver().is_none() && !floor.is_zero()).then(|| Box::new(floor.clone())),
-                cost,
-            });
+    fn ask_for_executor(&mut self, run: &Run, lead: &Pod, key: PodKey, sizes: &Sizes, progress: &Progress) {
+        let (pod, floor) = (&self.pods[key], progress.floor);
+        let size = &pod.shape().size;
+        let cost_of = |more: &Resources| (&sizes.used + more).max(floor).beyond(&progress.committed);
+        let cost = cost_of(size);
+        let is_first = has_none_of_profile(run, pod.shape().profile);
+        let whole_minimum =
+            progress.is_floor_too_small.then(|| cost_of(&whole_minimum(run, pod.shape(), progress.missing)));
+        let kind = if cost.is_zero() {
+            Kind::Reserved
+        } else if is_first || progress.missing > 0 {
+            Kind::Minimum
+        } else {
+            Kind::Growth
+        };
+
+        let mut hold = if pod.state == State::Blocked { Some(Hold::OtherGate) } else { self.check_owner(run, pod) };
+        if hold.is_none() && kind != Kind::Reserved {
+            let ceiling = if is_first { self.terms.floor_ceiling } else { self.terms.ceiling };
+            hold = too_large(size, &sizes.base, ceiling);
         }
+        if hold.is_none() && kind == Kind::Growth {
+            hold = self.hold_on_growth();
+        }
+        self.ask(Request {
+            kind,
+            pod: key,
+            pod_age: pod.age,
+            priority: lead.shape().priority,
+            app_age: lead.age,
+            hold,
+            floor_rise: (&progress.essential + &size.times(is_first)).max(floor).beyond(&progress.pinned),
+            driver: Resources::ZERO,
+            whole_minimum: whole_minimum.filter(|whole| *whole != cost).map(Box::new),
+            floor: (run.driver().is_none() && !floor.is_zero()).then(|| Box::new(floor.clone())),
+            cost,
+        });
     }
 
     /// Whether `missing` more executors overrun what is `left` of the floor, in a resource that is limited. They are

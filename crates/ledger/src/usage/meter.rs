@@ -111,7 +111,7 @@ impl Meter {
     pub(crate) fn advance(&mut self, now: Millis, used: &Resources, rules: &QuotaRules) {
         if now > self.as_of {
             self.turn_to(now, rules);
-            self.bill(used, Span { start: self.as_of, end: now }, rules);
+            self.bill(Span { start: self.as_of, end: now }, rules, |span| used.times(span.length()));
             self.as_of = now;
         }
     }
@@ -127,11 +127,14 @@ impl Meter {
         }
     }
 
-    fn bill(&mut self, size: &Resources, during: Span, rules: &QuotaRules) {
-        let size = metered_part(size, &self.total, Some(rules));
-        self.total += &size.times(during.length());
-        self.consumed += &size.times(during.overlap(self.period).length());
-        self.previous += &size.times(during.overlap(self.previous_period).length());
+    /// `hours_in` tells what was used in a part of `during`.
+    pub fn bill(&mut self, during: Span, rules: &QuotaRules, mut hours_in: impl FnMut(Span) -> Resources) {
+        let spans = [during, during.overlap(self.period), during.overlap(self.previous_period)];
+        let [total, consumed, previous] =
+            spans.map(|span| metered_part(&hours_in(span), &self.total, Some(rules)).into_owned());
+        self.total += &total;
+        self.consumed += &consumed;
+        self.previous += &previous;
     }
 
     /// Until history is read, what was consumed stays in the new period only if all of it lies within that period.
@@ -183,7 +186,7 @@ impl Meter {
         if now > self.as_of {
             self.turn_to(now, rules);
             for (size, since) in pods {
-                self.bill(size, Span { start: self.as_of.max(since), end: now }, rules);
+                self.bill(Span { start: self.as_of.max(since), end: now }, rules, |span| size.times(span.length()));
             }
             self.as_of = now;
         }

@@ -35,7 +35,7 @@ use std::sync::Arc;
 use slotmap::SecondaryMap;
 use sparkquota_footprint::{Phase, Uid};
 
-pub(crate) use account::{Account, stamped_floor};
+pub(crate) use account::{Account, may_have_executors, stamped_floor};
 use agenda::Agenda;
 use cache::Cache;
 pub(crate) use controls::own_limits;

@@ -91,8 +91,7 @@ impl Quotas {
 
     /// A template's quota is out of force from the moment that a team has its own, though it is deleted only later.
     fn has_given_way(&self, id: QuotaId) -> bool {
-        let is_own = |(_, rules): (_, &QuotaRules)| rules.selector.is_none() && !rules.is_from_template;
-        self[id].rules().is_from_template && self.neighbours(self[id].key()).any(is_own)
+        self[id].rules().is_from_template && self.neighbours(self[id].key()).any(|(_, rules)| rules.is_teams_own())
     }
 
     /// The first by name whose selector matches, else the first by name without one.

@@ -127,17 +127,12 @@ impl Usage {
     fn sight_run(&self, app: AppId, run: &Run) -> Option<RunSighting> {
         let pods = self.workloads.pods();
         let lead = &pods[run.lead()?];
-        let count = |kind| u32::try_from(run.count(kind)).unwrap_or(u32::MAX);
-        let running_executors = count(GroupKind::Running);
-        let held_executors = count(GroupKind::Held) + count(GroupKind::Blocked);
+        let running_executors = u32::try_from(run.count(GroupKind::Running)).unwrap_or(u32::MAX);
+        let held_executors = u32::try_from(run.gated_executors()).unwrap_or(u32::MAX);
         let mut size = JobSize { executors: running_executors + held_executors, ..JobSize::default() };
         size.min_executors = lead.shape().min_executors.clone().and_then(Result::ok);
 
-        let mut used = Resources::ZERO;
         for group in run.all_groups() {
-            if !matches!(group.kind(), GroupKind::Held | GroupKind::Blocked) {
-                used += group.size();
-            }
             let sample = group.sample();
             if sample.role == Role::Executor && (sample.profile == 0 || size.executor.is_zero()) {
                 size.executor = sample.size.clone();
@@ -150,9 +145,7 @@ impl Usage {
         let mut driver = None;
         if run.driver().is_some() {
             size.driver = lead.shape().size.clone();
-            if lead.state.is_charged() {
-                used += &size.driver;
-            }
+
             driver = Some(match lead.state {
                 State::Blocked | State::Held => DriverState::Held,
                 State::Released => DriverState::Running,
@@ -169,7 +162,7 @@ impl Usage {
             created: lead.age.created_at(),
             started: has_started.then(|| lead.charged_since()),
             size,
-            used,
+            used: run.used(pods),
             running_executors,
             held_executors,
             charged_since: Vec::new(),

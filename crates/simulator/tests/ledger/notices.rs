@@ -51,7 +51,7 @@ fn a_wait_that_will_not_end_is_a_warning() {
     let mut cluster = Cluster::new().with(quota("etl").cpu(4).enforcing());
     cluster.submit(app("job").floor(5));
     cluster.run(30);
-    let message = "Waiting: needs 5 cpu (driver 1 + 1 executor × 4); quota etl/etl allows one application at most 4, \
+    let message = "Waiting: needs 5 cpu (driver 1 + 1 executor × 4); quota etl/etl allows 4 in all, \
                    so it can never start.";
     assert_eq!(told(&cluster, "job"), [("NeverFits", true, message)]);
 }

@@ -112,7 +112,9 @@ pub(super) fn plan(
 
 fn serve(round: &mut Round, needs: &[(Need, usize)], states: &mut [(QuotaId, QueueState)], idle: &mut IdleApps) {
     let usage = round.usage();
-    idle.next_due().inspect(|due| round.retry_at(*due));
+    if let Some(due) = idle.next_due() {
+        round.retry_at(due);
+    }
     let guarantees = needs.partition_point(|(need, _)| matches!(need, Need::InPool(Entitlement::Guarantee, _)));
     for (_, at) in &needs[..guarantees] {
         let fit = Fit::new(usage, states[*at].0);
@@ -126,27 +128,41 @@ fn serve(round: &mut Round, needs: &[(Need, usize)], states: &mut [(QuotaId, Que
     for ((quota, _), kept) in states.iter().zip(&kept) {
         round.set_aside(usage.quotas()[*quota].level(), kept);
     }
-    let mut waiting: Vec<_> = (0..if idle.is_empty() { 0 } else { states.len() }).collect();
-    waiting.sort_by_key(|at| !usage.quotas()[states[*at].0].line().is_some_and(Line::has_boosted));
-    for at in waiting {
-        let fit = Fit::new(usage, states[at].0);
-        round.set_aside(fit.quota().level(), &kept[at].times(-1));
-        idle.serve(round, &fit, order::in_order(&fit, fit.check_start(&Kept::default()).is_ok()).map(|(id, _)| id));
-        round.set_aside(fit.quota().level(), &kept[at]);
+
+    if !idle.is_empty() {
+        let mut waiting: Vec<_> = states.iter().map(|(quota, _)| *quota).zip(&kept).collect();
+        waiting.sort_by_key(|(quota, _)| !usage.quotas()[*quota].line().is_some_and(Line::has_boosted));
+        for (quota, kept) in waiting {
+            with_its_own_room(round, quota, kept, |round, fit| {
+                let line = order::in_order(fit, fit.check_start(&Kept::default()).is_ok());
+                idle.serve(round, fit, line.map(|(id, _)| id));
+            });
+        }
     }
+
     for &(need, at) in &needs[guarantees..] {
         let (quota, state) = &mut states[at];
-        let fit = Fit::new(usage, *quota);
-        round.set_aside(fit.quota().level(), &kept[at].times(-1));
-        match need {
-            Need::InPool(entitlement, _) => in_pool::serve(round, &fit, entitlement),
+        with_its_own_room(round, *quota, &kept[at], |round, fit| match need {
+            Need::InPool(entitlement, _) => in_pool::serve(round, fit, entitlement),
             Need::InQuota(terms) => {
-                let since = in_quota::serve(round, &fit, terms);
+                let since = in_quota::serve(round, fit, terms);
                 state.starvation.app_share = state.starvation.app_share.or(since);
             }
-        }
-        round.set_aside(fit.quota().level(), &kept[at]);
+        });
     }
+}
+
+/// What is `kept` for a quota's own claims is not in that quota's way.
+fn with_its_own_room<'a>(
+    round: &mut Round<'a>,
+    quota: QuotaId,
+    kept: &Resources,
+    serve: impl FnOnce(&mut Round<'a>, &Fit<'a>),
+) {
+    let fit = Fit::new(round.usage(), quota);
+    round.set_aside(fit.quota().level(), &kept.times(-1));
+    serve(round, &fit);
+    round.set_aside(fit.quota().level(), kept);
 }
 
 /// The cost of the quota's requests that have a claim for having waited, and that room is kept for now.

@@ -63,7 +63,7 @@ impl Spare {
             match run.driver().map(|key| &pods[key]) {
                 Some(driver) if driver.state == State::Released => has += &driver.shape().size,
                 Some(_) => {}
-                None => app.runs().iter().flat_map(|it| it.groups(GroupKind::Service)).for_each(|it| has += it.size()),
+                None => app.runs().iter().for_each(|it| has += &it.size(GroupKind::Service)),
             }
             let mut executors = Vec::new();
             for group in run.groups(GroupKind::Running) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use sparkquota_footprint::{Resources, Role, Shape};
 
 use super::inquiry::Inquiry;
-use super::pods::{Pod, State, Template};
+use super::pods::{Pod, Pods, State, Template};
 use crate::model::{Age, PodKey, RunKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +31,10 @@ impl GroupKind {
             State::Blocked => Self::Blocked,
             State::Leaving | State::Finished => Self::Leaving,
         }
+    }
+
+    pub fn is_gated(self) -> bool {
+        matches!(self, Self::Held | Self::Blocked)
     }
 }
 
@@ -151,6 +155,33 @@ impl Run {
 
     pub fn count(&self, kind: GroupKind) -> usize {
         self.groups(kind).map(Group::len).sum()
+    }
+
+    /// Of all its pods of one kind.
+    pub fn size(&self, kind: GroupKind) -> Resources {
+        let mut size = Resources::ZERO;
+        for group in self.groups(kind) {
+            size += group.size();
+        }
+        size
+    }
+
+    /// Its executors that have our gate, with or without another.
+    pub fn gated_executors(&self) -> usize {
+        self.count(GroupKind::Held) + self.count(GroupKind::Blocked)
+    }
+
+    pub fn charged_driver<'a>(&self, pods: &'a Pods) -> Option<&'a Pod> {
+        Some(&pods[self.driver?]).filter(|driver| driver.state.is_charged())
+    }
+
+    /// The size of its charged pods. Statuses and history both take it from here, and so agree.
+    pub fn used(&self, pods: &Pods) -> Resources {
+        let mut used = self.charged_driver(pods).map_or(Resources::ZERO, |driver| driver.shape().size.clone());
+        for group in self.groups.iter().filter(|group| !group.kind.is_gated()) {
+            used += group.size();
+        }
+        used
     }
 
     pub fn oldest(&self, kind: GroupKind) -> Option<PodKey> {
