@@ -20,6 +20,9 @@ const FENCE_AFTER_TAKEOVER: Duration = Duration::from_secs(24 * 3600);
 /// The last term is known to be over, and only requests on their way remain. The API server drops those within a minute.
 const FENCE_AFTER_HANDOVER: Duration = Duration::from_secs(60);
 
+/// A replica that never hears back from its writes cannot lead, and yet keeps the lease. After this many it makes way.
+const MOST_UNANSWERED: u32 = 5;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Term {
     /// The lease's UID and its count of transitions. The chart's admission policy refuses a release from an earlier term.
@@ -49,11 +52,13 @@ pub(super) struct Candidate {
     term: Option<Term>,
     /// The lease as last read or written, and since when it has been so.
     seen: Option<(Lease, Instant)>,
+    /// Its writes in a row that were stored, as a read has shown, and got no answer.
+    unanswered: u32,
 }
 
 impl Candidate {
     pub fn new(identity: String, duration: Duration) -> Self {
-        Self { identity, duration, term: None, seen: None }
+        Self { identity, duration, term: None, seen: None, unanswered: 0 }
     }
 
     /// It may have run out.
@@ -79,6 +84,7 @@ impl Candidate {
 
     /// Takes in what a read has shown, and returns a write if the lease is ours or can be had.
     pub fn consider(&mut self, read: Option<Lease>, now: Now) -> Option<Write> {
+        let last_version = self.seen.as_ref().map(|(seen, _)| seen.metadata.resource_version.clone());
         let (lease, since) = match (read, self.seen.take()) {
             (Some(read), Some((seen, since))) if read.metadata.resource_version == seen.metadata.resource_version => {
                 (read, since)
@@ -94,7 +100,19 @@ impl Candidate {
         let is_ours = holder == self.identity;
         self.term = self.running_term(now).filter(|term| is_ours && Some(term.number) == spec.lease_transitions);
         let lasts = Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).unsigned_abs().into());
-        (holder.is_empty() || is_ours || now.instant - since >= lasts).then(|| self.write(lease, self.term, now))
+        if last_version.is_some_and(|last| last != lease.metadata.resource_version) {
+            self.unanswered = if is_ours { self.unanswered + 1 } else { 0 };
+        }
+        let must_be_unchanged_for = if holder.is_empty() {
+            Duration::ZERO
+        } else if !is_ours {
+            lasts
+        } else if self.unanswered >= MOST_UNANSWERED {
+            lasts * 2
+        } else {
+            Duration::ZERO
+        };
+        (now.instant - since >= must_be_unchanged_for).then(|| self.write(lease, self.term, now))
     }
 
     /// Renews `term`, or begins a new one.
@@ -132,6 +150,7 @@ impl Candidate {
     pub fn confirm(&mut self, write: &Write, stored: Lease, now: Now) {
         let uid = stored.metadata.uid.as_deref().and_then(Uid::parse).unwrap_or_default();
         self.seen = Some((stored, write.sent));
+        self.unanswered = 0;
         // A term that ran out meanwhile stays over; the next attempt begins another.
         if write.renews.is_none_or(|term| now.instant < term.ends) {
             self.term = Some(Term { lease: uid, number: write.number, ends: write.sent + self.duration * 2 / 3 });
@@ -229,6 +248,29 @@ mod tests {
         }
         assert_eq!(leaders, [vec![vec![0]; 10], vec![vec![]; 5], vec![vec![1]]].concat());
         assert_eq!(replicas.fence(), Some("86400"));
+    }
+
+    #[test]
+    fn a_replica_that_hears_no_answer_to_its_writes_makes_way_and_leads_again_if_it_is_alone() {
+        for standby in [Some(1), None] {
+            let mut replicas = Replicas::new();
+            replicas.attempt(0);
+            for _ in 0..25 {
+                replicas.now.instant += Duration::from_secs(1);
+                if let Some(write) = replicas.begin(0) {
+                    replicas.store(write.lease);
+                }
+                if let Some(standby) = standby {
+                    replicas.attempt(standby);
+                }
+            }
+            assert_eq!(replicas.leaders(), Vec::from_iter(standby));
+            if standby.is_none() {
+                replicas.now.instant += LEASE;
+                replicas.attempt(0);
+                assert_eq!(replicas.leaders(), [0]);
+            }
+        }
     }
 
     #[test]
