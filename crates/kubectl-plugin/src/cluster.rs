@@ -18,6 +18,7 @@ use sparkquota_reconciler::{Observer, Source};
 use crate::dates;
 use crate::output::note;
 
+pub const NOT_INSTALLED: &str = "SparkQuota is not installed in this cluster";
 const WATCH_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Args, Clone)]
@@ -124,9 +125,15 @@ impl Cluster {
     }
 
     pub async fn quotas(&self) -> Result<Vec<Object>> {
-        self.list(Source::Quotas, self.namespace.as_deref())
-            .await?
-            .context("SparkQuota is not installed in this cluster")
+        Ok(self.quotas_with("").await?)
+    }
+
+    /// Those that a label selector matches.
+    pub async fn quotas_with(&self, labels: &str) -> Result<Vec<Object>, Failure> {
+        match Source::Quotas.list(&self.client, self.namespace.as_deref(), labels).await {
+            Err(failure) if failure.is(404) => Err(Failure { message: NOT_INSTALLED.to_owned(), ..failure }),
+            listed => listed,
+        }
     }
 
     /// Whoever may not look is refused later, for what they came for.
@@ -151,10 +158,17 @@ impl Cluster {
     pub async fn observe(&self) -> Result<Observer> {
         let mut observer = self.load().await?;
         let view = &mut observer.view;
+        let mut served = None;
         for (source, (failure, _)) in &view.failing {
             // Statuses stand in for these.
             let is_needed = !matches!(source, Source::Nodes | Source::Daemons | Source::Pools);
-            if is_needed && view.loading.contains(source) && self.is_installed(*source).await {
+            if !is_needed || !view.loading.contains(source) {
+                continue;
+            }
+            if served.is_none() {
+                served = Some(self.served_versions().await);
+            }
+            if served.iter().flatten().any(|version| *version == source.api().api_version) {
                 note(&format!("warning: {source} are left out: {failure}"));
             }
         }
@@ -165,9 +179,10 @@ impl Cluster {
     }
 
     /// A list is refused even where its kind does not exist. Discovery is open to all.
-    async fn is_installed(&self, source: Source) -> bool {
-        let kind = source.api();
-        kind.group.is_empty() || self.client.list_api_group_resources(&kind.api_version).await.is_ok()
+    async fn served_versions(&self) -> Vec<String> {
+        let groups = self.client.list_api_groups().await.unwrap_or_default().groups;
+        let versions = groups.into_iter().flat_map(|group| group.versions).map(|served| served.group_version);
+        versions.chain(["v1".to_owned()]).collect()
     }
 
     /// Only pods are a must.

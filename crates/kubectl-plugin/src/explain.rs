@@ -8,13 +8,13 @@ use sparkquota_crd::SparkQuotaStatus;
 use sparkquota_footprint::{Resource, marks};
 use sparkquota_history::rfc3339;
 use sparkquota_ledger::{AppReport, Edit, Millis, Place, QuotaKey, Reason, Remedy, Setting, Wait};
-use sparkquota_reconciler::amounts::figures;
+use sparkquota_reconciler::amounts::{against_limit, figures};
 use sparkquota_reconciler::{Observer, Source, View, read_wait};
 
 use crate::cluster::{Access, Cluster};
 use crate::dates::duration;
 use crate::neighbours::{add_neighbours, take_up_statuses};
-use crate::output::{Format, amount, phrase, printable, table};
+use crate::output::{Format, phrase, printable, table};
 use crate::{leader, names};
 
 const HOLDERS: usize = 5;
@@ -103,7 +103,10 @@ fn other_way_out(wait: &Wait) -> Option<String> {
 fn outlook(wait: &Wait, now: Millis) -> Option<String> {
     let outlook = wait.outlook()?;
     Some(match wait.expected_start {
-        Some(start) if start.latest <= now => format!("{outlook} That time has passed."),
+        Some(start) if start.latest <= now => format!(
+            "It was expected to start by {}, but the jobs in its way take longer than usual.",
+            rfc3339(start.latest)
+        ),
         Some(start) if start.earliest <= now => format!("{outlook} That is within {}.", duration(start.latest - now)),
         Some(start) => {
             format!("{outlook} That is in {} to {}.", duration(start.earliest - now), duration(start.latest - now))
@@ -222,7 +225,7 @@ impl Explanation {
 }
 
 fn holder_row(holder: &AppReport) -> Vec<String> {
-    let size = |resource| amount(&resource, &holder.totals.committed(), None);
+    let size = |resource| against_limit(&resource, &holder.totals.committed(), None);
     let user = holder.user.as_deref().unwrap_or("-").to_owned();
     vec![holder.title.clone(), user, holder.executors.to_string(), size(Resource::Cpu), size(Resource::Memory)]
 }

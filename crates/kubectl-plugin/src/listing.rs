@@ -6,7 +6,6 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use clap::Args;
 use sparkquota_ledger::QuotaKey;
-use sparkquota_reconciler::Source;
 
 use crate::cluster::Cluster;
 use crate::output::{self, Format, printable, table};
@@ -73,7 +72,7 @@ pub struct Selected(Option<BTreeSet<QuotaKey>>);
 impl Selection {
     pub async fn read(&self, cluster: &Cluster) -> Result<Selected> {
         let Some(selector) = &self.selector else { return Ok(Selected(None)) };
-        let listed = Source::Quotas.list(&cluster.client, cluster.namespace.as_deref(), selector).await;
+        let listed = cluster.quotas_with(selector).await;
         let quotas = listed.with_context(|| format!("cannot list the quotas with -l {selector}"))?;
         let keys = quotas.iter().map(|quota| QuotaKey::new(&quota.metadata.namespace, &quota.metadata.name));
         Ok(Selected(Some(keys.collect())))

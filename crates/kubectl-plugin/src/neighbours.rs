@@ -29,11 +29,11 @@ pub fn add_neighbours(view: &View) {
             };
         }
         ledger.set_unseen(name, unseen);
-        // Tenants may not list nodes, but a root's share is its capacity.
+        // Tenants may not list nodes.
         if pool.nodes.is_some() && view.lacks_nodes() {
             let mut rules = pool.rules.clone();
             if rules.sharing.parent.is_none() {
-                rules.sharing.hard = pool.record.fair_share.clone();
+                rules.sharing.hard = pool.stored_capacity().clone();
                 rules.sharing.is_capacity_unknown = rules.sharing.hard.is_empty();
                 rules.sharing.windows.clear();
             }

@@ -1,12 +1,13 @@
 //! Tables, CSV, JSON and YAML. Names come from tenants, so nothing reaches a terminal unescaped.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 
 use anyhow::Result;
 use clap::ValueEnum;
 use serde::Serialize;
 use sparkquota_footprint::quantity::abbreviate;
-use sparkquota_footprint::{Amount, Resource, Resources};
+use sparkquota_footprint::{Amount, Resource};
 use tabwriter::TabWriter;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -143,10 +144,13 @@ pub fn percent(value: Option<f64>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| format!("{value:.0}%"))
 }
 
-/// `3`, or `3/8` where there is a limit.
-pub fn amount(resource: &Resource, amounts: &Resources, limit: Option<Amount>) -> String {
-    abbreviate(resource, amounts.get(resource))
-        + &limit.map(|limit| format!("/{}", abbreviate(resource, limit))).unwrap_or_default()
+/// Cpu, memory, and the first few devices among `present`: those that get a column in a table.
+pub fn resource_columns<'a>(present: impl Iterator<Item = &'a Resource>) -> Vec<Resource> {
+    const DEVICES_SHOWN: usize = 3;
+    let accelerators_first: BTreeSet<_> =
+        present.filter(|it| it.is_device()).map(|it| (!it.is_accelerator(), it)).collect();
+    let devices = accelerators_first.into_iter().take(DEVICES_SHOWN).map(|(_, device)| device.clone());
+    [Resource::Cpu, Resource::Memory].into_iter().chain(devices).collect()
 }
 
 /// `2 cpu, 4Gi memory`; `-` for nothing.

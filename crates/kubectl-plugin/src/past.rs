@@ -138,9 +138,8 @@ async fn stated_in(cluster: &Cluster) -> Result<Vec<Stated>> {
     // A quota's status has its pools even for a tenant, who may not read them, and with what their nodes give.
     for object in cluster.quotas().await? {
         let above = object.status::<SparkQuotaStatus>().unwrap_or_default().pools;
-        for (at, pool) in above.iter().enumerate() {
-            let rules = PoolObject::recalled(pool, above.get(at + 1).map(|parent| parent.name.clone())).rules;
-            pools.insert(pool.name.clone(), (rules, Object::default()));
+        for (name, pool) in PoolObject::all_recalled(&above) {
+            pools.insert(name.clone(), (pool.rules, Object::default()));
         }
         let key = QuotaKey::new(&object.metadata.namespace, &object.metadata.name);
         let rules = std::sync::Arc::unwrap_or_clone(QuotaObject::of(&object).rules);
@@ -154,8 +153,7 @@ async fn stated_in(cluster: &Cluster) -> Result<Vec<Stated>> {
         let mut pool = PoolObject::of(&object);
         let recalled = pools.get(&object.metadata.name);
         if pool.nodes.is_some() {
-            pool.rules.sharing.hard =
-                recalled.map_or(&pool.record.fair_share, |(rules, _)| &rules.sharing.hard).clone();
+            pool.rules.sharing.hard = recalled.map_or(pool.stored_capacity(), |(rules, _)| &rules.sharing.hard).clone();
         }
         if recalled.is_some() || cluster.namespace.is_none() {
             pools.insert(object.metadata.name.clone(), (pool.rules, object));

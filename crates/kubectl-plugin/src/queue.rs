@@ -8,14 +8,14 @@ use serde_json::{Value, json};
 use sparkquota_footprint::Resource;
 use sparkquota_history::rfc3339;
 use sparkquota_ledger::{InLine, Millis, QuotaKey};
-use sparkquota_reconciler::amounts::figures;
+use sparkquota_reconciler::amounts::{against_limit, figures};
 
 use crate::cluster::Access;
 use crate::dates::duration;
 use crate::leader;
 use crate::listing::{Layout, Row, Selection};
 use crate::neighbours::{add_neighbours, take_up_statuses};
-use crate::output::{Format, amount, note};
+use crate::output::{Format, note};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -87,8 +87,9 @@ impl Entry {
 
     fn row(&self, format: Format, now: Millis, with_namespace: bool) -> Row {
         let Self { quota, app, .. } = self;
-        let size =
-            |resource| format!("{}{}", if self.is_size_assumed { "~" } else { "" }, amount(&resource, &app.need, None));
+        let size = |resource| {
+            format!("{}{}", if self.is_size_assumed { "~" } else { "" }, against_limit(&resource, &app.need, None))
+        };
         let expected = match app.wait.as_ref().and_then(|wait| wait.expected_start) {
             Some(start) => format!("{}..{}", duration(start.earliest - now), duration(start.latest - now)),
             None => "-".to_owned(),

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use sparkquota_crd::{SparkQuota, SparkQuotaPool};
 use sparkquota_footprint::BadValue;
 use sparkquota_footprint::launcher::Object;
-use sparkquota_ledger::QuotaKey;
+use sparkquota_ledger::{Place, QuotaKey};
 use sparkquota_reconciler::{PoolObject, QuotaObject};
 use sparkquota_simulator::describe::Level;
 
@@ -33,16 +33,15 @@ impl Stated {
         Self { level, metadata, spec: object.spec().ok().filter(Value::is_object).unwrap_or(json!({})) }
     }
 
-    pub fn name(&self) -> QuotaKey {
+    pub fn name(&self) -> Place {
         name_of(&self.level)
     }
 }
 
-/// A pool's has no namespace.
-pub fn name_of(level: &Level) -> QuotaKey {
+pub fn name_of(level: &Level) -> Place {
     match level {
-        Level::Quota(key, _) => key.clone(),
-        Level::Pool(name, _) => QuotaKey::new("", name),
+        Level::Quota(key, _) => Place::Quota(key.clone()),
+        Level::Pool(name, _) => Place::Pool(name.clone()),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::Args;
 use serde_json::{Value, json};
 use sparkquota_crd::{LevelStatus, PoolAbove, SparkQuotaStatus};
@@ -11,7 +11,7 @@ use sparkquota_ledger::{Sharing, WEIGHT_ONE};
 use sparkquota_reconciler::amounts::from_figures;
 use sparkquota_reconciler::{PoolObject, QuotaObject, Source, stands_alone};
 
-use crate::cluster::{self, Access};
+use crate::cluster::{self, Access, NOT_INSTALLED};
 use crate::listing::{Layout, Row, Selection};
 use crate::output::{Format, note, phrase};
 
@@ -117,13 +117,10 @@ impl Walk {
 
 /// A tree spans namespaces, so unless one is named it shows all that the caller may see.
 async fn read(access: &Access, selector: &str) -> Result<ByPool> {
-    const NOT_INSTALLED: &str = "SparkQuota is not installed in this cluster";
     let cluster = access.connect().await?;
-    let list = |namespace| Source::Quotas.list(&cluster.client, namespace, selector);
-    let named = if access.all_namespaces { None } else { access.namespace.as_deref() };
-    let quotas = match list(named).await {
-        Err(failure) if failure.is(403) && named.is_none() => list(cluster.namespace.as_deref()).await?,
-        Err(failure) if failure.is(404) => bail!(NOT_INSTALLED),
+    let named = if access.all_namespaces { None } else { access.namespace.clone() };
+    let quotas = match cluster.within(named.clone()).quotas_with(selector).await {
+        Err(failure) if failure.is(403) && named.is_none() => cluster.quotas_with(selector).await?,
         quotas => quotas?,
     };
     let mut by_pool = ByPool::new();

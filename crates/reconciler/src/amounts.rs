@@ -111,6 +111,49 @@ pub fn all_shown<'a>(amounts: &'a Resources, limited: &'a Limits) -> BTreeMap<&'
     BASIC.iter().chain(present).map(|resource| (resource, amounts.get(resource))).collect()
 }
 
+/// `3`, or `3/8` where there is a limit.
+pub fn against_limit(resource: &Resource, amounts: &Resources, limit: Option<Amount>) -> String {
+    let amount = quantity::abbreviate(resource, amounts.get(resource));
+    match limit {
+        Some(limit) => format!("{amount}/{}", quantity::abbreviate(resource, limit)),
+        None => amount,
+    }
+}
+
+/// How much of one limit is taken.
+pub struct Fill<'a> {
+    pub resource: &'a Resource,
+    pub taken: Amount,
+    pub limit: Amount,
+}
+
+impl<'a> Fill<'a> {
+    /// The fullest first.
+    pub fn all(limits: &'a Limits, taken: &Resources) -> Vec<Self> {
+        let mut all: Vec<_> =
+            limits.iter().map(|(resource, limit)| Self { resource, taken: taken.get(resource), limit }).collect();
+        all.sort_by_key(|fill| std::cmp::Reverse(fill.percent()));
+        all
+    }
+
+    /// Rounded down.
+    pub fn percent(&self) -> Amount {
+        match (self.taken, self.limit) {
+            (0, _) => 0,
+            (_, 0) => Amount::MAX,
+            (taken, limit) => taken.saturating_mul(100) / limit,
+        }
+    }
+
+    /// As in `75%`.
+    pub fn text(&self) -> String {
+        match self.percent() {
+            percent @ ..=9999 => format!("{percent}%"),
+            _ => ">9999%".to_owned(),
+        }
+    }
+}
+
 pub fn figures<'a>(amounts: impl IntoIterator<Item = (&'a Resource, Amount)>) -> Figures {
     amounts.into_iter().map(|(resource, amount)| (resource.to_string(), quantity::format(resource, amount))).collect()
 }

@@ -1,12 +1,14 @@
 //! Requests to the API server, and what their failures mean.
 
 use std::error::Error;
+use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
 use http::{Method, Request, Response};
-use kube::Client;
+use kube::api::ListParams;
 use kube::client::Body;
+use kube::{Api, Client};
 pub use prost::bytes::Bytes;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
@@ -54,6 +56,11 @@ impl Failure {
 
     pub fn is(&self, code: u16) -> bool {
         self.code == Some(code)
+    }
+
+    /// Whether the object or its namespace does not exist, or that namespace is being deleted.
+    pub fn is_gone(&self) -> bool {
+        self.is(404) || self.causes.iter().any(|cause| cause == "NamespaceTerminating")
     }
 
     /// Whether the request certainly changed nothing.
@@ -236,6 +243,22 @@ pub async fn list<T: DeserializeOwned>(client: &Client, path: &str, listing: Lis
     let list: List<T> =
         exchange_within(LIST_TIMEOUT, client, Request::get(path).header(ACCEPT, accept), Vec::new()).await?;
     Ok(list.items.unwrap_or_default())
+}
+
+/// Lists page by page, so that only one page of whole objects is held at a time.
+pub(crate) async fn for_each<K: Clone + DeserializeOwned + Debug>(
+    api: &Api<K>,
+    mut params: ListParams,
+    mut visit: impl FnMut(K),
+) -> Result<(), Failure> {
+    loop {
+        let page = api.list(&params).await?;
+        page.items.into_iter().for_each(&mut visit);
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(());
+        }
+    }
 }
 
 /// Whether text from a tenant's object can be a name in a URL.

@@ -8,6 +8,48 @@ use prometheus::{
 use crate::api::Failure;
 use crate::series::WAIT_BUCKETS;
 
+/// The label `kind` of the counters of writes.
+#[derive(Clone, Copy)]
+pub(crate) enum WriteKind {
+    Status,
+    Release,
+    Eviction,
+    Event,
+    Namespace,
+    History,
+    Mark,
+    Termination,
+    Quota,
+}
+
+impl WriteKind {
+    const ALL: [Self; 9] = [
+        Self::Status,
+        Self::Release,
+        Self::Eviction,
+        Self::Event,
+        Self::Namespace,
+        Self::History,
+        Self::Mark,
+        Self::Termination,
+        Self::Quota,
+    ];
+
+    fn label(self) -> &'static str {
+        match self {
+            Self::Status => "status",
+            Self::Release => "release",
+            Self::Eviction => "eviction",
+            Self::Event => "event",
+            Self::Namespace => "namespace",
+            Self::History => "history",
+            Self::Mark => "mark",
+            Self::Termination => "termination",
+            Self::Quota => "quota",
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Health {
     pub registry: Registry,
@@ -82,7 +124,7 @@ impl Health {
         };
         health.collectors().into_iter().try_for_each(|collector| health.registry.register(collector))?;
         // Counters that exist from the start let `increase` see the first error.
-        for kind in ["status", "release", "eviction", "event", "namespace", "history", "mark", "termination", "quota"] {
+        for kind in WriteKind::ALL.map(WriteKind::label) {
             health.writes.with_label_values(&[kind]);
             health.write_errors.with_label_values(&[kind]);
         }
@@ -114,10 +156,11 @@ impl Health {
         self.history_failing.set(failing_namespaces.try_into().unwrap_or(i64::MAX));
     }
 
-    pub(crate) fn count_write<T>(&self, kind: &str, outcome: &Result<T, Failure>) {
+    pub(crate) fn count_write<T>(&self, kind: WriteKind, outcome: &Result<T, Failure>) {
+        let kind = kind.label();
         self.writes.with_label_values(&[kind]).inc();
         // An object that is gone, or an event that exists, is no fault of ours.
-        if outcome.as_ref().is_err_and(|failure| !failure.is(404) && !failure.is(409)) {
+        if outcome.as_ref().is_err_and(|failure| !failure.is_gone() && !failure.is(409)) {
             self.write_errors.with_label_values(&[kind]).inc();
         }
     }

@@ -7,6 +7,7 @@ use sparkquota_footprint::Uid;
 
 use crate::Health;
 use crate::api::Failure;
+use crate::health::WriteKind;
 use crate::lease::Leadership;
 use crate::series::SeriesRegistry;
 
@@ -26,13 +27,12 @@ impl LeaderClient {
         self.leadership.term().is_some_and(|term| (term.lease, term.number) == self.term)
     }
 
-    /// The chart's policy refuses an edit of a pod that names an earlier term.
-    pub fn field_manager(&self) -> String {
-        format!("sparkquota:{}:{}", self.term.0, self.term.1)
-    }
-
     /// Sends one write, unless the term is over. Then it waits for the engine to drop it.
-    pub async fn write<T>(&self, kind: &str, write: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    pub async fn write<T>(
+        &self,
+        kind: WriteKind,
+        write: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
         if !self.is_valid() {
             return std::future::pending().await;
         }

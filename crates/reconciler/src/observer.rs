@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use crate::View;
 use crate::clock::Clock;
 use crate::watch::{Input, Source, Watcher};
-use crate::write::lookups::try_answer;
+use crate::write::lookups::{assumed_answer, try_answer};
 
 /// Inputs that may queue before the watches are made to wait.
 const BACKLOG: usize = 32;
@@ -63,8 +63,15 @@ impl Observer {
     }
 
     pub fn follow(&mut self, source: Source) {
-        if self.started.insert(source) {
-            self.view.loading.insert(source);
+        if !self.started.insert(source) {
+            return;
+        }
+        self.view.loading.insert(source);
+        if source == Source::Pods(PodSet::Other) {
+            let (keep, stop) = oneshot::channel();
+            self.other_pods = Some(keep);
+            self.tasks.spawn(self.watcher.clone().follow_other_pods(stop));
+        } else {
             self.tasks.spawn(self.watcher.clone().follow(source));
         }
     }
@@ -94,20 +101,12 @@ impl Observer {
 
     /// They can be most of a cluster, so they are kept no longer than a quota counts them.
     fn follow_other_pods_if_counted(&mut self) {
-        let source = Source::Pods(PodSet::Other);
-        if self.view.counting_other_pods.is_empty() {
+        if !self.view.counting_other_pods.is_empty() {
+            self.other_pods_counted_at = self.view.now;
+            self.follow(Source::Pods(PodSet::Other));
+        } else if self.view.now - self.other_pods_counted_at > self.view.grace {
             // Listing them again holds up every release, so a quota that is only being replaced must not cause that.
-            if self.view.now - self.other_pods_counted_at > self.view.grace {
-                self.other_pods = None;
-            }
-            return;
-        }
-        self.other_pods_counted_at = self.view.now;
-        if self.started.insert(source) {
-            let (keep, stop) = oneshot::channel();
-            self.other_pods = Some(keep);
-            self.view.loading.insert(source);
-            self.tasks.spawn(self.watcher.clone().follow_other_pods(stop));
+            self.other_pods = None;
         }
     }
 
@@ -142,14 +141,10 @@ impl Observer {
             answers.extend(stream::iter(unread).map(read).buffer_unordered(32).collect::<Vec<_>>().await);
             let mut ledger = self.view.ledger();
             for (Lookup { run, question }, answer) in answers {
-                let answer = match (answer, question) {
-                    (Some(answer), _) => answer,
-                    (None, Question::Owner(_)) => Answer::OwnerRuns,
-                    (None, Question::Settings { .. }) => {
-                        assumed.insert((run.namespace.clone(), run.app.clone()));
-                        Answer::Settings(None)
-                    }
-                };
+                if answer.is_none() && matches!(question, Question::Settings { .. }) {
+                    assumed.insert((run.namespace.clone(), run.app.clone()));
+                }
+                let answer = answer.unwrap_or_else(|| assumed_answer(&question));
                 ledger.apply(Change::Answer(run, answer), self.view.now);
             }
             ledger.settle(self.view.now);

@@ -10,7 +10,7 @@ pub mod submit;
 
 pub use object::{Metadata, Object};
 
-use crate::spark::Submission;
+use crate::spark::{Estimate, Submission};
 use crate::text::Text;
 use crate::{BadValue, Footprint, Labels, Owner, Uid, marks, metadata};
 
@@ -163,6 +163,15 @@ pub struct Declared {
     pub footprint: Result<Footprint, BadValue>,
 }
 
+/// All that can be told of one resource, for whoever explains it to its author.
+pub struct Inspection {
+    pub declared: Declared,
+    pub submission: Option<Submission>,
+    pub estimate: Result<Estimate, BadValue>,
+    /// See [`Reading::timeouts`].
+    pub timeouts: Vec<String>,
+}
+
 impl Declared {
     /// Whether creating its resource asks for a run, and so `whenFull: Reject` applies.
     pub fn asks_to_run(&self) -> bool {
@@ -176,6 +185,10 @@ impl Kind {
     }
 
     pub fn reduce(&self, object: &Object) -> Declared {
+        self.inspect(object).declared
+    }
+
+    pub fn inspect(&self, object: &Object) -> Inspection {
         let meta = &object.metadata;
         // With an unreadable status it counts as live, so that it is reported and not passed over.
         let reading = (self.read)(object).unwrap_or_else(|bad| Reading {
@@ -184,8 +197,9 @@ impl Kind {
             timeouts: Vec::new(),
         });
         let min_executors = meta.annotation(marks::MIN_EXECUTORS).map(metadata::min_executors).transpose();
-        let footprint = reading.submission.and_then(|submission| submission.estimate());
-        Declared {
+        let estimate = reading.submission.as_ref().map_err(Clone::clone).and_then(Submission::estimate);
+        let footprint = estimate.as_ref().map(Estimate::footprint).map_err(Clone::clone);
+        let declared = Declared {
             namespace: meta.namespace.clone(),
             app: AppName { launcher: self.launcher, id: meta.name.as_str().into() },
             uid: Uid::parse(&meta.uid).unwrap_or_default(),
@@ -196,7 +210,8 @@ impl Kind {
             expected_seconds: meta.annotation(marks::EXPECTED_SECONDS).map(metadata::expected_seconds),
             schedule: meta.owner_of_kind(kubeflow::SCHEDULE.kind),
             stage: reading.stage,
-            footprint: min_executors.and(footprint).map(|estimate| estimate.footprint()),
-        }
+            footprint: min_executors.and(footprint),
+        };
+        Inspection { declared, submission: reading.submission.ok(), estimate, timeouts: reading.timeouts }
     }
 }

@@ -19,12 +19,16 @@ pub fn of(advice: &[Advice], stated: &[Stated]) -> Vec<Value> {
             let name = name_of(level);
             let (mut metadata, mut spec) =
                 by_name.get(&name).map_or((json!({}), json!({})), |it| (it.metadata.clone(), it.spec.clone()));
-            metadata["name"] = json!(*name.name);
+
             let (kind, sharing) = match level {
                 Level::Quota(key, _) if proposal.idle.contains(key) => continue,
                 Level::Pool(_, rules) if rules.sharing.parent.is_some() => continue,
-                Level::Pool(_, rules) => ("SparkQuotaPool", &rules.sharing),
+                Level::Pool(name, rules) => {
+                    metadata["name"] = json!(name);
+                    ("SparkQuotaPool", &rules.sharing)
+                }
                 Level::Quota(key, rules) => {
+                    metadata["name"] = json!(*key.name);
                     metadata["namespace"] = json!(*key.namespace);
                     spec["mode"] = json!("Enforce");
                     if let Some(pool) = &rules.sharing.parent {

@@ -10,7 +10,7 @@ use clap::Args;
 use indicatif::ProgressBar;
 
 use sparkquota_footprint::launcher::Object;
-use sparkquota_ledger::{Millis, PoolRules, QuotaKey, QuotaRules};
+use sparkquota_ledger::{Millis, Place, PoolRules, QuotaKey, QuotaRules};
 use sparkquota_simulator::advice::{self, Goal, Outcome, Progress};
 use sparkquota_simulator::describe::Level;
 use sparkquota_simulator::job_file::Row;
@@ -74,7 +74,7 @@ pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Resu
     let evidence = Evidence { advice: &advice, wait: arguments.wait, notes: &past.notes };
     let manifests = manifests::of(&advice, &stated);
     if manifests.is_empty() {
-        bail!("{}", evidence.problems().join(" "));
+        bail!("{}", [evidence.problems(), past.notes.clone()].concat().join(" "));
     }
     if format == Format::Json {
         let mut list = serde_json::to_value(List::of(&manifests))?;
@@ -97,7 +97,7 @@ fn cover_every_job(stated: &mut Vec<Stated>, past: &mut Past) -> Result<()> {
     let sorter = Replay::new(stated.iter().map(|it| it.level.clone()).collect(), 0);
     let is_known = |row: &Row, name: &str| sorter.cluster().quotas.contains_key(&QuotaKey::new(&row.namespace, name));
     let (mut covered, mut rows) = (BTreeSet::new(), std::mem::take(&mut past.rows));
-    let mut unknown_names = BTreeSet::new();
+    let (mut unknown_names, mut added) = (BTreeSet::new(), Vec::new());
     for row in &mut rows {
         // A file from `history` names the quota that the job had.
         let named = row.quota.clone().filter(|name| !is_known(row, name));
@@ -109,11 +109,21 @@ fn cover_every_job(stated: &mut Vec<Stated>, past: &mut Past) -> Result<()> {
             while is_known(row, &name) {
                 name += "-rest";
             }
-            let level = Level::Quota(QuotaKey::new(&row.namespace, &name), QuotaRules::default());
+            let key = QuotaKey::new(&row.namespace, &name);
+            added.push(key.clone());
+            let level = Level::Quota(key, QuotaRules::default());
             stated.push(Stated::new(level, &Object::default()));
         }
     }
-    if let Some(merged) = unknown_names.iter().find(|key| stated.iter().all(|it| it.name() != **key)) {
+    if let Some(first) = added.first().filter(|_| past.today.is_some()) {
+        past.notes.push(format!(
+            "{} of these quotas do not exist yet, such as {first}. They are for jobs that ran under none.",
+            added.len()
+        ));
+    }
+    if let Some(merged) =
+        unknown_names.iter().find(|key| stated.iter().all(|it| it.name() != Place::Quota((*key).clone())))
+    {
         past.notes.push(format!(
             "Jobs name quotas that are not known, such as {merged}. They count in their namespace's quota; give those with -f to keep them apart."
         ));

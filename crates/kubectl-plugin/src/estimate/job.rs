@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use sparkquota_footprint::ExecutorCount;
 use sparkquota_footprint::launcher::Declared;
 use sparkquota_footprint::quantity::format;
 use sparkquota_footprint::spark::{Estimate, PartKind, PodEstimate};
+use sparkquota_footprint::{ExecutorCount, Resource};
 use sparkquota_ledger::{Outlook, Reason};
 use sparkquota_reconciler::amounts::figures;
 
@@ -120,7 +120,9 @@ fn rows(side: &str, pod: &PodEstimate) -> Vec<Vec<String>> {
         rows.push(vec![side.to_owned(), name, format(&part.resource, part.amount), part.source.clone()]);
     }
     if !rows.is_empty() {
-        rows.push(vec![side.to_owned(), "total".to_owned(), String::new(), pod.total.to_list().replace(",pods=1", "")]);
+        let mut total = pod.total.clone();
+        total.set(&Resource::Pods, 0);
+        rows.push(vec![side.to_owned(), "total".to_owned(), String::new(), total.to_list()]);
     }
     rows
 }

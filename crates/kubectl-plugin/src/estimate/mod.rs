@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::{ArgGroup, Args};
 use serde_json::{Value, json};
-use sparkquota_footprint::launcher::{AppName, Declared, Launcher, Stage, command_line};
+use sparkquota_footprint::launcher::{AppName, Declared, Inspection, Launcher, Stage, command_line};
 use sparkquota_footprint::spark::{Estimate, Submission, Version};
 use sparkquota_footprint::{BadValue, Uid, expected_seconds, marks, min_executors};
 use sparkquota_reconciler::api;
@@ -64,12 +64,11 @@ fn from_manifest(file: &File, manifest: &Manifest) -> Job {
     let Manifest { kind, object, .. } = manifest;
     let whole = object.spec::<Value>().unwrap_or_default();
     let spec = if kind.launcher.is_schedule() { &whole["template"] } else { &whole };
-    let declared = kind.reduce(object);
-    let submission = (kind.read)(object).and_then(|reading| reading.submission);
+    let Inspection { declared, submission, estimate, .. } = kind.inspect(object);
     let remarks = submission.as_ref().map(remarks_on).unwrap_or_default();
     let estimate = match spelling::misspelt(kind.fields, spec) {
         Some(bad) => Err(bad),
-        None => declared.footprint.clone().and(submission).and_then(|submission| submission.estimate()),
+        None => declared.footprint.clone().and(estimate),
     };
     let missing = spelling::missing(kind.fields, spec);
     if estimate.is_ok() && !missing.is_empty() {

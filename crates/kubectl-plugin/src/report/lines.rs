@@ -1,7 +1,5 @@
 //! A report as a table, as CSV or as JSON. The last two have a line for each resource.
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
 use jiff::tz::TimeZone;
 use serde::Serialize;
@@ -14,13 +12,10 @@ use sparkquota_reconciler::amounts::all_shown;
 use super::groups::{By, Group};
 use super::periods::Which;
 use crate::dates::{duration, local};
-use crate::output::{self, Format, Items, number, percent, table};
+use crate::output::{self, Format, Items, number, percent, resource_columns, table};
 use crate::prices::Prices;
 
 pub const COLUMNS: [&str; 9] = ["namespace", "quota", "period", "from", "to", "resource", "hours", "unit", "budget"];
-/// How many devices get a column in a table.
-const DEVICES_SHOWN: usize = 3;
-
 #[derive(Serialize)]
 pub struct Line {
     namespace: String,
@@ -153,13 +148,12 @@ pub fn print_groups(
 
 fn for_people(groups: &[Group], by: &By, prices: Option<&Prices>, all_namespaces: bool) -> Result<String> {
     let all = groups.iter().flat_map(|group| group.hours.iter()).map(|(resource, _)| resource);
-    let devices: BTreeSet<_> = all.filter(|it| it.is_device()).map(|it| (!it.is_accelerator(), it)).collect();
-    let devices: Vec<_> = devices.into_iter().map(|(_, device)| device).take(DEVICES_SHOWN).collect();
+    let resources = resource_columns(all);
     let shows_namespace = by.is_namespaced() && all_namespaces;
 
     let mut header = Vec::from_iter(shows_namespace.then_some("namespace"));
     header.extend([by.name(), "from", "to", "runs", "core-hours", "GiB-hours"]);
-    header.extend(devices.iter().map(|device| device.name()));
+    header.extend(resources.iter().filter(|it| it.is_device()).map(Resource::name));
     header.extend(["mean-wait", "max-wait", "cpu-used"]);
     header.extend(prices.map(|_| "cost"));
 
@@ -170,7 +164,7 @@ fn for_people(groups: &[Group], by: &By, prices: Option<&Prices>, all_namespaces
         cells.push(if group.name.is_empty() { by.nameless().to_owned() } else { group.name.clone() });
         cells.extend([date(group.span.start), date((group.span.end - 1).max(group.span.start))]);
         cells.push(group.counts.runs.to_string());
-        for resource in [&Resource::Cpu, &Resource::Memory].into_iter().chain(devices.iter().copied()) {
+        for resource in &resources {
             cells.push(number(hours(resource, group.hours.get(resource))));
         }
         cells.extend([wait(group.mean_wait()), wait(group.mean_wait().map(|_| group.counts.longest_wait))]);

@@ -59,6 +59,11 @@ pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Resu
     if groups.iter().any(|group| group.is_estimate) {
         note(groups::ESTIMATED);
     }
+    if by == By::User && format == Format::Table && groups.iter().any(|group| group.name.is_empty()) {
+        note(
+            "<unknown> is for runs with no user on record. Users are recorded in namespaces that enforce, or by the label in perUser.label.",
+        );
+    }
     if groups.is_empty() && format == Format::Table {
         note(&format!("No hours found{}.", cluster.scope()));
         return Ok(());

@@ -8,7 +8,7 @@ use sparkquota_footprint::{Limits, Resources};
 use sparkquota_history::rfc3339;
 use sparkquota_ledger::{AppReport, CpuSample, CpuUse, Millis, QuotaKey};
 use sparkquota_reconciler::View;
-use sparkquota_reconciler::amounts::{figures, shown};
+use sparkquota_reconciler::amounts::{Fill, figures, shown};
 
 use crate::listing::Selected;
 use crate::names::state_of;
@@ -107,10 +107,9 @@ impl Group {
         self.running + self.waiting_apps == 0 && self.committed().is_zero() && self.waiting.is_zero()
     }
 
-    /// The part of its fullest limit that it takes.
-    pub fn fullness(&self) -> Option<f64> {
-        let committed = self.committed();
-        self.hard.iter().map(|(resource, hard)| committed.get(resource) as f64 / hard.max(1) as f64).reduce(f64::max)
+    /// `None` if it has no limit.
+    pub fn fullest(&self) -> Option<Fill<'_>> {
+        Fill::all(&self.hard, &self.committed()).into_iter().next()
     }
 
     fn sum_of_limits(&self, view: &View) -> Limits {

@@ -9,8 +9,9 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use serde_json::json;
-use sparkquota_footprint::{Resource, Resources};
+use sparkquota_footprint::Resources;
 use sparkquota_ledger::{CpuSample, Millis};
+use sparkquota_reconciler::amounts::against_limit;
 use sparkquota_reconciler::cpu_use;
 use tokio::time::Instant;
 
@@ -21,9 +22,8 @@ use crate::dates::duration;
 use crate::listing::{Layout, Row, Selection};
 use crate::names::state_of;
 use crate::neighbours::take_up_statuses;
-use crate::output::{self, Format, amount, note, percent, phrase};
+use crate::output::{self, Format, note, percent, phrase, resource_columns};
 
-const DEVICES_SHOWN: usize = 3;
 const BAR: usize = 10;
 const REDRAW_AFTER: Duration = Duration::from_secs(1);
 /// metrics-server takes a sample every 15 s at most. One that is slow to answer must not hold up the rest.
@@ -70,7 +70,7 @@ impl SortBy {
             Self::Pods => groups.sort_by_key(|it| Reverse(it.used.pods)),
             Self::Waiting => groups.sort_by_key(|it| Reverse((it.waiting_apps, it.waiting.cpu))),
             Self::Held => groups.sort_by_key(|it| Reverse(it.held_executors)),
-            Self::Use => groups.sort_by(|a, b| b.fullness().unwrap_or(-1.0).total_cmp(&a.fullness().unwrap_or(-1.0))),
+            Self::Use => groups.sort_by_cached_key(|it| Reverse(it.fullest().map(|fill| fill.percent()))),
         }
     }
 }
@@ -108,11 +108,9 @@ impl Columns {
             row.add("WAITING", group.waiting_apps);
             row.add("STUCK", group.stuck_apps);
         }
-        let devices =
-            self.total.iter().map(|(it, _)| it).filter(|it| matches!(it, Resource::Other(_)) && it.is_compute());
-        for resource in [&Resource::Cpu, &Resource::Memory].into_iter().chain(devices.take(DEVICES_SHOWN)) {
+        for resource in &resource_columns(self.total.iter().map(|(resource, _)| resource)) {
             let limit = if self.by.shows_limits() { group.hard.get(resource) } else { None };
-            row.add(resource.to_string(), amount(resource, &group.committed(), limit));
+            row.add(resource.to_string(), against_limit(resource, &group.committed(), limit));
         }
         row.add("PODS", group.used.pods);
         row.add("HELD", group.held_executors);
@@ -130,8 +128,8 @@ impl Columns {
 
     /// Of its fullest limit; without one, of the cpu of all rows together.
     fn bar(&self, group: &Group) -> String {
-        let (part, label) = match group.fullness() {
-            Some(part) => (part, format!("{}%", (part * 100.0 + 1e-9) as u64)),
+        let (part, label) = match group.fullest() {
+            Some(fill) => (fill.taken as f64 / fill.limit.max(1) as f64, fill.text()),
             None => {
                 let label = if group.is_pooled { "in a pool" } else { "no limit" };
                 (group.committed().cpu as f64 / self.total.cpu.max(1) as f64, label.to_owned())

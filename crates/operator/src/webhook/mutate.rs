@@ -26,19 +26,24 @@ fn add(path: impl Into<String>, value: Value) -> Value {
 
 pub fn answer(request: &Request, delegated: bool) -> Value {
     let mut patch = Vec::new();
-    match request.kind.kind.as_str() {
-        "ConfigMap" => patch.extend(add_spark_defaults(request)),
-        // The operator's probe.
-        "Event" => patch.push(add("/metadata/annotations", json!({marks::GATED_BY: "webhook"}))),
-        _ => {
-            match (request.launcher_kind().map(|kind| kind.launcher), &request.old_object) {
-                (None, None) => patch.extend(gate(&request.object)),
-                // On an edit too, as `kubectl replace` brings the timeouts back. This operator reruns nothing for that.
-                (Some(Launcher::Apache), _) => patch.extend(lift_start_timeouts(&request.object)),
-                _ => {}
+    match (request.launcher_kind(), request.kind.kind.as_str()) {
+        (Some(kind), _) => {
+            // On an edit too, as `kubectl replace` brings the timeouts back. That operator reruns nothing for it.
+            if kind.launcher == Launcher::Apache {
+                patch.extend(lift_start_timeouts(&request.object));
             }
-            patch.extend((!delegated).then(|| name_user(request)).flatten());
+            patch.extend(name_user(request, delegated));
         }
+        (None, "Pod") => {
+            if request.old_object.is_none() {
+                patch.extend(gate(&request.object));
+            }
+            patch.extend(name_user(request, delegated));
+        }
+        (None, "ConfigMap") => patch.extend(add_spark_defaults(request)),
+        // The operator's probe.
+        (None, "Event") => patch.push(add("/metadata/annotations", json!({marks::GATED_BY: "webhook"}))),
+        (None, _) => patch.extend(name_user(request, delegated)),
     }
     if patch.is_empty() {
         return json!({"allowed": true});
@@ -57,7 +62,10 @@ fn gate(pod: &Object) -> Option<Value> {
 }
 
 /// The creator, who stays the same through later edits.
-fn name_user(request: &Request) -> Option<Value> {
+fn name_user(request: &Request, delegated: bool) -> Option<Value> {
+    if delegated {
+        return None;
+    }
     let user = request
         .old_object
         .as_ref()

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use sparkquota_footprint::launcher::{Declared, Kind, Object};
+use sparkquota_footprint::launcher::{Declared, Inspection, Kind, Object};
 use sparkquota_footprint::pod::{PodSpec, PodStatus};
 use sparkquota_footprint::{Resources, Uid, marks};
 use sparkquota_ledger::{Outlook, QuotaKey, Reason, Resize, Sharing};
@@ -57,14 +57,10 @@ impl Validator {
     }
 
     fn application(&self, kind: &Kind, request: &Request) -> Value {
-        let declared = kind.reduce(&request.object);
-        let (mut warnings, mut timeouts) = (Vec::new(), Vec::new());
-        if let Ok(reading) = (kind.read)(&request.object) {
-            let estimate = reading.submission.and_then(|submission| submission.estimate());
-            for hazard in estimate.map(|estimate| estimate.hazards).unwrap_or_default().iter().take(5) {
-                warnings.push(format!("This application will fail. {hazard}."));
-            }
-            timeouts = reading.timeouts;
+        let Inspection { declared, estimate, timeouts, .. } = kind.inspect(&request.object);
+        let mut warnings = Vec::new();
+        for hazard in estimate.map(|estimate| estimate.hazards).unwrap_or_default().iter().take(5) {
+            warnings.push(format!("This application will fail. {hazard}."));
         }
         if let Err(bad) = &declared.footprint {
             warnings.push(format!("This application cannot be sized, and will likely fail. {bad}."));

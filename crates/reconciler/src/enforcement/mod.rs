@@ -18,6 +18,7 @@ pub use undo::{held_pods, mark_uninstalled, release_all, remove_labels};
 
 use crate::api::Failure;
 use crate::attempts::{Attempts, REPEATED_AFTER};
+use crate::health::WriteKind;
 use crate::leader_client::LeaderClient;
 use crate::watch::NamespaceMarks;
 use crate::{Source, View};
@@ -160,7 +161,7 @@ impl Enforcer {
         }
         let leader = leader.clone();
         self.tasks.spawn(async move {
-            let outcome = leader.write("namespace", label::label(&leader.client, &name, wanted)).await;
+            let outcome = leader.write(WriteKind::Namespace, label::label(&leader.client, &name, wanted)).await;
             TaskResult::Labelled(name, outcome)
         });
     }

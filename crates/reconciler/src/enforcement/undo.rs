@@ -73,22 +73,17 @@ pub async fn held_pods(
         Some(namespace) => Api::namespaced(client.clone(), namespace),
         None => Api::all(client.clone()),
     };
-    let mut params = ListParams::default().labels(marks::SPARK_ROLE).fields("spec.nodeName=").limit(200);
+    let params = ListParams::default().labels(marks::SPARK_ROLE).fields("spec.nodeName=").limit(200);
     let mut held = Vec::new();
-    loop {
-        let page = pods.list(&params).await?;
-        for pod in page.items {
-            let mut gates = pod.spec.iter().flat_map(|spec| spec.scheduling_gates.iter().flatten());
-            if gates.any(|gate| gate.name == marks::GATE) && wanted(&pod) {
-                let (namespace, uid) = (pod.namespace().unwrap_or_default(), pod.uid().unwrap_or_default());
-                held.push(HeldPod { namespace, name: pod.name_any(), uid });
-            }
+    let visit = |pod: Pod| {
+        let mut gates = pod.spec.iter().flat_map(|spec| spec.scheduling_gates.iter().flatten());
+        if gates.any(|gate| gate.name == marks::GATE) && wanted(&pod) {
+            let (namespace, uid) = (pod.namespace().unwrap_or_default(), pod.uid().unwrap_or_default());
+            held.push(HeldPod { namespace, name: pod.name_any(), uid });
         }
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(held);
-        }
-    }
+    };
+    api::for_each(&pods, params, visit).await?;
+    Ok(held)
 }
 
 /// Lifts our gate, whatever the quota. Returns those that still existed, as `namespace/name`.

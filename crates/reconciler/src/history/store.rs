@@ -9,6 +9,7 @@ use sparkquota_history::{FORMAT, Known, Object, Page, Part, Place, Store, StoreE
 
 use super::objects::{self, FORMAT_LABEL, PART};
 use crate::api::{self, FROM_CACHE, Failure, Listing};
+use crate::health::WriteKind;
 use crate::leader_client::LeaderClient;
 
 const NOT_INSTALLED: &str = "its CRD is not installed: run `kubectl apply -f crds/`, or upgrade the Helm chart";
@@ -50,26 +51,18 @@ impl Store for ApiStore {
         };
         let path = format!("{path}?fieldManager=sparkquota");
         let body = objects::encode(place, &self.namespace, part, object, version);
-        let write = async {
-            match api::write(&self.leader.client, method, &path, &body).await {
-                // It is as good as gone, and no fault of ours.
-                Err(failure) if failure.causes.iter().any(|cause| cause == "NamespaceTerminating") => {
-                    Err(Failure { code: Some(404), ..failure })
-                }
-                written => written,
-            }
-        };
-        match self.leader.write("history", write).await {
+        match self.leader.write(WriteKind::History, api::write(&self.leader.client, method, &path, &body)).await {
             Ok(_) => Ok(()),
             // With a version, 404 says that the object was deleted since it was read.
             Err(failure) if failure.is(409) || (failure.is(404) && version.is_some()) => Err(StoreError::Conflict),
-            Err(failure) if failure.is(404) && place == Place::Namespace => Err(StoreError::NoNamespace),
+            Err(failure) if failure.is_gone() && place == Place::Namespace => Err(StoreError::NoNamespace),
             Err(failure) => Err(self.failed("write", place, part, &failure)),
         }
     }
 
     async fn delete(&self, place: Place, part: Part) -> Result<(), StoreError> {
-        let deleted = self.leader.write("history", api::delete(&self.leader.client, &self.path(place, part))).await;
+        let deleted =
+            self.leader.write(WriteKind::History, api::delete(&self.leader.client, &self.path(place, part))).await;
         deleted.map_err(|failure| self.failed("delete", place, part, &failure))
     }
 

@@ -12,7 +12,7 @@ use serde_json::Value;
 use serde_path_to_error::Segment;
 use sparkquota_crd as crd;
 use sparkquota_footprint::launcher::Object;
-use sparkquota_footprint::{BadValue, Operator, Requirement, Selector};
+use sparkquota_footprint::{BadValue, Limits, Operator, Requirement, Selector};
 use sparkquota_ledger::{
     Budget, Calendar, HOUR, Millis, Ordering, PerUser, Period, Policy, PoolRules, PreemptionRules, QuotaRules, Sharing,
     Unseen, UserOverride, WEIGHT_ONE,
@@ -69,7 +69,7 @@ fn weight(weight: f64) -> u64 {
     ((weight.min(1e6) * WEIGHT_ONE as f64).round() as u64).max(u64::from(weight > 0.0))
 }
 
-/// The spec without what cannot be decoded, and the paths of those parts.
+/// The spec without what cannot be decoded, and the top-level fields that have lost something.
 fn decode<T: DeserializeOwned + Default>(object: &Object, problems: &mut Vec<BadValue>) -> (T, Vec<String>) {
     const MOST_UNREADABLE: usize = 20;
     match object.spec() {
@@ -91,13 +91,37 @@ fn decode<T: DeserializeOwned + Default>(object: &Object, problems: &mut Vec<Bad
         let Some((field, parents)) = keys.split_last() else { break };
         let parent = parents.iter().try_fold(&mut spec, |value, key| value.get_mut(key));
         parent.and_then(Value::as_object_mut).map(|fields| fields.remove(*field));
-        lost.push(keys.join("."));
+        lost.push(keys[0].to_owned());
     }
     (T::default(), vec!["mode".to_owned(), "hard".to_owned()])
 }
 
-fn has_lost_a_ceiling(lost: &[String]) -> bool {
-    lost.iter().any(|path| ["hard", "pool", "parent", "capacityFrom"].iter().any(|field| path.starts_with(field)))
+/// The fields that the specs of a quota and of a pool have in common.
+struct SharingSpec {
+    parent: Option<String>,
+    hard: crd::Amounts,
+    guaranteed: crd::Amounts,
+    weight: f64,
+    max_running_apps: Option<i32>,
+    windows: Vec<crd::Window>,
+    pause: Option<crd::Pause>,
+}
+
+impl SharingSpec {
+    fn read(self, lost: &[String], problems: &mut Vec<BadValue>) -> Sharing {
+        const CEILINGS: [&str; 4] = ["hard", "pool", "parent", "capacityFrom"];
+        Sharing {
+            parent: self.parent,
+            hard: amounts::read("spec.hard", &self.hard, 1, problems),
+            guaranteed: amounts::read("spec.guaranteed", &self.guaranteed, 1, problems),
+            weight: weight(self.weight),
+            max_running_apps: self.max_running_apps.map(count),
+            is_capacity_unknown: lost.iter().any(|field| CEILINGS.contains(&field.as_str())),
+            is_from_nodes: false,
+            windows: controls::windows(self.windows, problems),
+            pause: self.pause.map(controls::pause),
+        }
+    }
 }
 
 fn source(lost: &[String]) -> RulesFrom {
@@ -127,19 +151,18 @@ impl QuotaObject {
             crd::Period::Weekly => Period::Weekly,
             crd::Period::Monthly => Period::Monthly,
         };
+        let sharing = SharingSpec {
+            parent: spec.pool,
+            hard: spec.hard,
+            guaranteed: spec.guaranteed,
+            weight: spec.weight,
+            max_running_apps: spec.max_running_apps,
+            windows: spec.windows,
+            pause: spec.pause,
+        };
         let rules = QuotaRules {
             created: record.created,
-            sharing: Sharing {
-                parent: spec.pool,
-                hard: amounts::read("spec.hard", &spec.hard, 1, problems),
-                guaranteed: amounts::read("spec.guaranteed", &spec.guaranteed, 1, problems),
-                weight: weight(spec.weight),
-                max_running_apps: spec.max_running_apps.map(count),
-                is_capacity_unknown: has_lost_a_ceiling(&lost),
-                is_from_nodes: false,
-                windows: controls::windows(spec.windows, problems),
-                pause: spec.pause.map(controls::pause),
-            },
+            sharing: sharing.read(&lost, problems),
             enforce: spec.mode == crd::Mode::Enforce || (record.was_enforcing && lost.iter().any(|it| it == "mode")),
             selector: spec.selector.map(|labels| selector("spec.selector", labels, problems)),
             count_other_pods: spec.count_other_pods,
@@ -229,18 +252,17 @@ impl PoolObject {
     pub fn of(object: &Object) -> Self {
         let mut problems = Vec::new();
         let (spec, lost) = decode::<crd::SparkQuotaPoolSpec>(object, &mut problems);
+        let sharing = SharingSpec {
+            parent: spec.parent,
+            hard: spec.hard,
+            guaranteed: spec.guaranteed,
+            weight: spec.weight,
+            max_running_apps: spec.max_running_apps,
+            windows: spec.windows,
+            pause: spec.pause,
+        };
         let rules = PoolRules {
-            sharing: Sharing {
-                parent: spec.parent,
-                hard: amounts::read("spec.hard", &spec.hard, 1, &mut problems),
-                guaranteed: amounts::read("spec.guaranteed", &spec.guaranteed, 1, &mut problems),
-                weight: weight(spec.weight),
-                max_running_apps: spec.max_running_apps.map(count),
-                is_capacity_unknown: has_lost_a_ceiling(&lost),
-                is_from_nodes: false,
-                windows: controls::windows(spec.windows, &mut problems),
-                pause: spec.pause.map(controls::pause),
-            },
+            sharing: sharing.read(&lost, &mut problems),
             preemption: preemption(spec.preemption.unwrap_or_default()),
         };
         let labels = spec.capacity_from.map(|from| from.node_selector);
@@ -254,8 +276,18 @@ impl PoolObject {
         }
     }
 
-    /// As a member's status tells of it.
-    pub fn recalled(pool: &crd::PoolAbove, parent: Option<String>) -> Self {
+    /// As the status of a quota tells of the pools above it, the nearest first.
+    pub fn all_recalled(pools: &[crd::PoolAbove]) -> impl Iterator<Item = (&String, Self)> {
+        let parent = |at: usize| pools.get(at + 1).map(|parent| parent.name.clone());
+        pools.iter().enumerate().map(move |(at, pool)| (&pool.name, Self::recalled(pool, parent(at))))
+    }
+
+    /// For a reader who cannot see its nodes. A root's fair share is what they give.
+    pub fn stored_capacity(&self) -> &Limits {
+        &self.record.fair_share
+    }
+
+    fn recalled(pool: &crd::PoolAbove, parent: Option<String>) -> Self {
         let sharing = Sharing {
             parent,
             hard: amounts::from_figures(&pool.hard),

@@ -1,14 +1,15 @@
 //! Each condition, with the message that says what to do about it.
 
 use sparkquota_crd::LevelStatus;
+use sparkquota_footprint::BadValue;
 use sparkquota_footprint::quantity::abbreviate;
-use sparkquota_footprint::{Amount, BadValue, Resource};
 use sparkquota_ledger::{LevelReport, Problem, QuotaReport, describe_pause};
 
+use crate::amounts::Fill;
 use crate::clock::timestamp;
 use crate::enforcement::Enforcement;
 use crate::stored::metering::hours;
-use crate::stored::{Kind, OBSERVING};
+use crate::stored::{ConditionState, Kind, OBSERVING};
 use crate::{QuotaObject, RulesFrom, View};
 
 const ONE_AT_A_TIME: &str = "meanwhile one application runs at a time, on its floor";
@@ -19,37 +20,6 @@ const UNLINKED: [&str; 4] = ["PoolNotFound", "Cycle", "TooDeep", "ObserveInPool"
 /// Whether a stored status says that its object is not in the pool that it names.
 pub fn stands_alone(status: &LevelStatus) -> bool {
     status.conditions.iter().any(|condition| UNLINKED.contains(&condition.reason.as_str()))
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct ConditionState {
-    pub kind: Kind,
-    pub status: &'static str,
-    pub reason: &'static str,
-    pub message: String,
-}
-
-impl ConditionState {
-    fn new(kind: Kind, holds: bool, reason: &'static str, message: impl Into<String>) -> Self {
-        Self { kind, status: if holds { "True" } else { "False" }, reason, message: message.into() }
-    }
-
-    pub fn is_trouble(&self) -> bool {
-        self.kind.is_trouble(self.status, self.reason)
-    }
-}
-
-/// Each limit with what is committed of it, fullest first, and that as a percentage.
-pub(super) fn fullness(level: &LevelReport) -> Vec<(&Resource, Amount, Amount, Amount)> {
-    let committed = level.totals.committed();
-    let percent = |taken: Amount, hard| {
-        taken.saturating_mul(100).checked_div(hard).unwrap_or(if taken > 0 { Amount::MAX } else { 0 })
-    };
-    let limits = level.hard.iter().map(|(resource, hard)| (resource, committed.get(resource), hard));
-    let mut limits: Vec<_> =
-        limits.map(|(resource, taken, hard)| (resource, taken, hard, percent(taken, hard))).collect();
-    limits.sort_by_key(|(.., percent)| std::cmp::Reverse(*percent));
-    limits
 }
 
 pub(super) fn of_pool(view: &View, name: &str, level: &LevelReport) -> Vec<ConditionState> {
@@ -100,20 +70,19 @@ fn of_level(
         None => ConditionState::new(Kind::Ready, true, "Counting", "The spec is in force."),
     }];
 
-    let limits = fullness(level);
-    let list = |included: &dyn Fn(&Resource, Amount, Amount) -> bool| {
-        let listed = limits.iter().filter(|(resource, taken, _, percent)| included(resource, *taken, *percent));
-        let parts = listed.map(|(resource, taken, hard, _)| {
-            format!("{} of {} {resource}", abbreviate(resource, *taken), abbreviate(resource, *hard))
+    let limits = Fill::all(&level.hard, &level.totals.committed());
+    let list = |included: &dyn Fn(&Fill) -> bool| {
+        let parts = limits.iter().filter(|fill| included(fill)).map(|Fill { resource, taken, limit }| {
+            format!("{} of {} {resource}", abbreviate(resource, *taken), abbreviate(resource, *limit))
         });
         parts.collect::<Vec<_>>().join(", ")
     };
     let all = if limits.is_empty() {
         "No limit is set.".to_owned()
     } else {
-        format!("Used and reserved: {}.", list(&|_, _, _| true))
+        format!("Used and reserved: {}.", list(&|_| true))
     };
-    states.push(match list(&|_, _, percent| percent >= warn_at.into()) {
+    states.push(match list(&|fill| fill.percent() >= warn_at.into()) {
         near if near.is_empty() => ConditionState::new(Kind::NearLimit, false, "BelowThreshold", &all),
         near => ConditionState::new(
             Kind::NearLimit,
@@ -122,7 +91,7 @@ fn of_level(
             format!("At {warn_at}% or more: {near} used and reserved."),
         ),
     });
-    states.push(match list(&|resource, taken, _| Some(taken) > level.tolerated.get(resource)) {
+    states.push(match list(&|fill| Some(fill.taken) > level.tolerated.get(fill.resource)) {
         over if over.is_empty() => ConditionState::new(Kind::Exceeded, false, "WithinLimit", all),
         over => {
             ConditionState::new(Kind::Exceeded, true, "OverLimit", format!("Over the limit: {over} used and reserved."))
@@ -186,24 +155,25 @@ pub(super) fn of_quota(
         },
     });
     if report.level.parent.is_some() || quota.rules.preemption.policy.is_some() {
+        let of_pool = report.level.preemption.policy;
+        let own = quota.rules.preemption.policy.unwrap_or(of_pool);
         let starved = [
-            (report.starved.guarantee, "BelowGuarantee", "below its guarantee"),
-            (report.starved.fair_share, "BelowFairShare", "below the threshold of its fair share"),
-            (report.starved.app_share, "AppBelowShare", "with an application below the threshold of its share"),
+            (report.starved.guarantee, "BelowGuarantee", "below its guarantee", of_pool),
+            (report.starved.fair_share, "BelowFairShare", "below the threshold of its fair share", of_pool),
+            (report.starved.app_share, "AppBelowShare", "with an application below the threshold of its share", own),
         ];
-        states.push(match starved.into_iter().find_map(|(since, reason, what)| Some((since?, reason, what))) {
-            Some((since, reason, what)) => {
-                let own_policy = quota.rules.preemption.policy.filter(|_| reason == "AppBelowShare");
-                let policy = own_policy.unwrap_or(report.level.preemption.policy);
+        states.push(match starved.into_iter().find(|(since, ..)| since.is_some()) {
+            Some((Some(since), reason, what, policy)) => {
                 let has = report.level.totals.committed().to_list();
                 let has = if has.is_empty() { "nothing" } else { &has };
                 let message = format!(
-                    "Waiting {what} since {:.0}; it has {has}. The preemption policy is {policy:?}.",
-                    timestamp(since)
+                    "Waiting {what} since {:.0}; it has {has}. The preemption policy is {}.",
+                    timestamp(since),
+                    policy.name()
                 );
                 ConditionState::new(Kind::Starved, true, reason, message)
             }
-            None => ConditionState::new(Kind::Starved, false, "Served", "It waits for nothing that it is entitled to."),
+            _ => ConditionState::new(Kind::Starved, false, "Served", "It waits for nothing that it is entitled to."),
         });
     }
     // Under Observe a pause holds nothing.

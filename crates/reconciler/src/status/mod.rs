@@ -25,6 +25,7 @@ use schedule::{LONGEST_PAUSE, Schedule};
 use crate::View;
 use crate::api::{self, Failure};
 use crate::enforcement::Enforcer;
+use crate::health::WriteKind;
 use crate::history::HistoryWriter;
 use crate::leader_client::LeaderClient;
 use crate::series::{Series, SeriesRegistry};
@@ -270,8 +271,9 @@ impl StatusWriter {
         let metadata = record.metadata(target.name(), version);
         let update = Update { api_version: API_VERSION, kind: target.kind(), metadata, status };
         self.writes.spawn(async move {
-            let written =
-                leader.write("status", api::write(&leader.client, Method::PUT, &target.status_path(), &update)).await;
+            let written = leader
+                .write(WriteKind::Status, api::write(&leader.client, Method::PUT, &target.status_path(), &update))
+                .await;
             let result = written
                 .map(|written| (written.metadata.resource_version.parse().unwrap_or_default(), next, transitions));
             Outcome { target, uid, changed_at, result }

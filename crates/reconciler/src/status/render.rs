@@ -1,6 +1,6 @@
 //! Turns the ledger's report into a status, its metrics, and the events for what changed.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use sparkquota_crd::{
     AppCounts, ExpectedStart, Lack, LevelStatus, PoolAbove, SparkQuotaStatus, StuckApp, Summary, TopApp, WaitingApp,
 };
@@ -8,14 +8,14 @@ use sparkquota_footprint::quantity::{abbreviate, format, parse};
 use sparkquota_footprint::{Limits, Resource, Resources};
 use sparkquota_ledger::{AppReport, LevelReport, QuotaKey, Reason, Stuck, WEIGHT_ONE, Wait};
 
-use super::conditions::{self, ConditionState};
+use super::conditions;
 use crate::View;
-use crate::amounts::{figures, shown};
+use crate::amounts::{Fill, against_limit, figures, shown};
 use crate::clock::timestamp;
 use crate::enforcement::Enforcer;
 use crate::series::Series;
 use crate::spec::store_pause;
-use crate::stored::{Digest, Kind, Target, is_busy, metering, queue};
+use crate::stored::{ConditionState, Digest, Target, is_busy, metering, queue};
 
 pub(super) struct Rendered {
     /// A pool's has only `level`.
@@ -94,15 +94,7 @@ fn level(
     let summary = summary(report, &states);
     let condition = |state: ConditionState| {
         let known = stored.conditions.iter().find(|known| known.kind == state.kind && known.status == state.status);
-        Condition {
-            type_: state.kind.name().to_owned(),
-            status: state.status.to_owned(),
-            reason: state.reason.to_owned(),
-            message: state.message,
-            observed_generation: None,
-            // Stored in whole seconds, and compared with what is stored.
-            last_transition_time: Time(known.map_or(timestamp(view.now / 1000 * 1000), |known| known.since)),
-        }
+        state.into_stored(known.map(|known| known.since), view.now)
     };
     LevelStatus {
         observed_generation: Some(generation),
@@ -126,26 +118,21 @@ fn level(
 
 fn summary(report: &LevelReport, states: &[ConditionState]) -> Summary {
     let committed = report.totals.committed();
-    let column = |resource: &Resource| {
-        let hard = report.hard.get(resource).map(|hard| format!("/{}", abbreviate(resource, hard)));
-        abbreviate(resource, committed.get(resource)) + &hard.unwrap_or_default()
-    };
+    let column = |resource: &Resource| against_limit(resource, &committed, report.hard.get(resource));
     let share = |share: &Limits| {
         let parts = share.iter().filter(|(resource, _)| **resource != Resource::Pods);
         let parts: Vec<_> =
             parts.map(|(resource, amount)| format!("{resource}={}", abbreviate(resource, amount))).collect();
         (!parts.is_empty()).then(|| parts.join(","))
     };
-    let trouble = states.iter().filter(|state| state.is_trouble()).map(|state| state.kind).min();
     Summary {
         cpu: column(&Resource::Cpu),
         memory: column(&Resource::Memory),
-        r#use: match conditions::fullness(report).first() {
-            Some((resource, .., percent @ ..=9999)) => format!("{percent}% {resource}"),
-            Some((resource, ..)) => format!(">9999% {resource}"),
+        r#use: match Fill::all(&report.hard, &committed).first() {
+            Some(fullest) => format!("{} {}", fullest.text(), fullest.resource),
             None => "-".to_owned(),
         },
-        state: trouble.map_or("OK", |kind: Kind| kind.words().begun).to_owned(),
+        state: ConditionState::summary(states),
         fair_share: share(&report.fair_share),
         steady_fair_share: share(&report.steady_fair_share),
     }

@@ -6,6 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use sparkquota_crd::SparkQuotaStatus;
 
 use super::Kind;
+use crate::amounts::from_figures;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Digest {
@@ -40,7 +41,7 @@ fn hash(value: impl Hash) -> u64 {
 
 impl Digest {
     pub fn of(status: &SparkQuotaStatus) -> Self {
-        let is_at_rest = status.level.used.get("pods").is_none_or(|pods| pods == "0");
+        let is_at_rest = from_figures(&status.level.used).to_resources().is_zero();
         let period = status.metering.as_ref().map(|it| {
             let hours = is_at_rest.then_some((&status.consumed, &it.previous, &it.total));
             (&it.since, &it.period_start, &it.period_end, hours)
@@ -78,10 +79,7 @@ impl Digest {
                 kind,
                 reason: if warning { kind.words().begun } else { kind.words().ended },
                 warning,
-                message: condition.map_or_else(
-                    || format!("{} no longer applies.", kind.name()),
-                    |condition| condition.message.clone(),
-                ),
+                message: condition.map_or_else(|| kind.end_message().to_owned(), |condition| condition.message.clone()),
             }
         };
         ended

@@ -71,6 +71,21 @@ impl Kind {
         self.words().name
     }
 
+    /// For the event of a trouble that has ended, where the status no longer has its condition to quote.
+    pub(crate) fn end_message(self) -> &'static str {
+        match self {
+            Self::Paused => "The pause has ended.",
+            Self::Stuck => "No application is stuck any more.",
+            Self::BudgetSpent => "It has no budget any more.",
+            Self::Bypassed => "No running pod has skipped the queue.",
+            Self::PiledUp => "No application has too many held pods any more.",
+            Self::Overlap => "No ResourceQuota is in the way any more.",
+            Self::Unsizable => "Every application can be sized now.",
+            Self::Oversubscribed => "Its guarantee fits again.",
+            Self::Ready | Self::Exceeded | Self::Enforcing | Self::Starved | Self::NearLimit => "That has ended.",
+        }
+    }
+
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.name() == name)
     }

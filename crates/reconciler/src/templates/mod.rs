@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 use crate::View;
 use crate::api::{self, Failure};
 use crate::attempts::Attempts;
+use crate::health::WriteKind;
 use crate::leader_client::LeaderClient;
 use crate::stored::API_VERSION;
 use crate::view::Step;
@@ -91,7 +92,8 @@ impl TemplateWriter {
             return;
         }
         let leader = leader.clone();
-        self.tasks.spawn(async move { Done::Quota(namespace, leader.write("quota", write.send(&leader)).await) });
+        self.tasks
+            .spawn(async move { Done::Quota(namespace, leader.write(WriteKind::Quota, write.send(&leader)).await) });
     }
 
     fn write_statuses(&mut self, view: &View, leader: &LeaderClient) {
@@ -109,7 +111,8 @@ impl TemplateWriter {
                 let path = format!("/apis/{API_VERSION}/sparkquotatemplates/{name}/status?fieldManager=sparkquota");
                 let patch = json!({"status": status});
                 // A failure is counted, and the next check tries again.
-                let _ = leader.write("status", api::patch(&leader.client, &path, api::MERGE_PATCH, &patch)).await;
+                let _ =
+                    leader.write(WriteKind::Status, api::patch(&leader.client, &path, api::MERGE_PATCH, &patch)).await;
             }
             Done::Statuses
         });

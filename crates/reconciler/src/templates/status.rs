@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use sparkquota_crd::SparkQuotaTemplateStatus as Status;
 
 use crate::View;
-use crate::clock::timestamp;
+
 use crate::spec::TemplateObject;
-use crate::stored::Kind;
+use crate::stored::{ConditionState, Kind};
 use crate::view::Step;
 
 #[derive(Default)]
@@ -69,31 +68,22 @@ impl Tally {
     }
 
     fn finish(self, view: &View, template: &TemplateObject) -> Status {
-        let condition = |kind: Kind, status: &str, reason: &str, message: String| {
-            let stored = template.status.conditions.iter().find(|it| it.type_ == kind.name() && it.status == status);
-            let now = Time(timestamp(view.now / 1000 * 1000));
-            Condition {
-                type_: kind.name().to_owned(),
-                status: status.to_owned(),
-                reason: reason.to_owned(),
-                message,
-                observed_generation: None,
-                last_transition_time: stored.map_or(now, |stored| stored.last_transition_time.clone()),
-            }
-        };
         let invalid =
             template.problems.first().map(|it| ("InvalidSpec", format!("{it}. Its quotas stay as they are.")));
         let missing_pool = template.pool.as_ref().filter(|pool| !view.pools.contains_key(*pool));
         let missing_pool = missing_pool.map(|pool| ("PoolNotFound", format!("Pool {pool:?} does not exist.")));
-        let mut conditions = vec![match invalid.or(self.trouble).or(missing_pool) {
-            Some((reason, message)) => condition(Kind::Ready, "False", reason, message),
-            None => condition(Kind::Ready, "True", "Keeping", "Its quotas are kept equal to it.".to_owned()),
+        let mut states = vec![match invalid.or(self.trouble).or(missing_pool) {
+            Some((reason, message)) => ConditionState::new(Kind::Ready, false, reason, message),
+            None => ConditionState::new(Kind::Ready, true, "Keeping", "Its quotas are kept equal to it."),
         }];
-        conditions.extend(self.overlap.map(|message| condition(Kind::Overlap, "True", "SameNamespace", message)));
-        let trouble = conditions
-            .iter()
-            .find_map(|it| Kind::named(&it.type_).filter(|kind| kind.is_trouble(&it.status, &it.reason)));
-        let state = trouble.map_or("OK", |kind| kind.words().begun).to_owned();
+        states.extend(self.overlap.map(|message| ConditionState::new(Kind::Overlap, true, "SameNamespace", message)));
+
+        let (state, mut conditions) = (ConditionState::summary(&states), Vec::new());
+        for new in states {
+            let stored =
+                template.status.conditions.iter().find(|it| it.type_ == new.kind.name() && it.status == new.status);
+            conditions.push(new.into_stored(stored.map(|stored| stored.last_transition_time.0), view.now));
+        }
         Status { observed_generation: template.generation, state, conditions, ..self.status }
     }
 }

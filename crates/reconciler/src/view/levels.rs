@@ -49,7 +49,8 @@ impl View {
         if old.is_none() && self.missing_quotas.get(&key).is_none() {
             self.drop_replaced(ledger, &key.namespace, &quota.rules);
         }
-        if let Some(old) = old.as_ref().filter(|old| old.record.uid == quota.record.uid) {
+        let same_object = old.as_ref().filter(|old| old.record.uid == quota.record.uid);
+        if let Some(old) = same_object {
             if quota.source == RulesFrom::ReadableFields && old.source != RulesFrom::ReadableFields {
                 (quota.rules, quota.source) = (old.rules.clone(), RulesFrom::EarlierSpec);
             }
@@ -63,6 +64,7 @@ impl View {
                 return;
             }
         } else if self.missing_quotas.remove(&key).is_some() || old.is_some() {
+            // It was deleted and created again, so the ledger must not keep the old one's meter and claims.
             ledger.apply(Change::Quota(key.clone(), None), self.now);
         }
 
@@ -99,8 +101,7 @@ impl View {
 
     /// Whether the namespace's own quota was deleted lately, and may be about to come back.
     pub(super) fn may_be_replacing_its_own(&self, namespace: &str) -> bool {
-        let is_own = |rules: &QuotaRules| rules.selector.is_none() && !rules.is_from_template;
-        self.missing_in(namespace).any(|(key, rules)| is_own(rules) && !self.awaiting_template.contains(key))
+        self.missing_in(namespace).any(|(key, rules)| rules.is_teams_own() && !self.awaiting_template.contains(key))
     }
 
     /// A deleted quota is not needed once a new one enforces on the same applications.
@@ -153,11 +154,10 @@ impl View {
 
     /// A quota's status stands in for the pools above it, until they are seen or their grace period ends.
     fn recall_pools(&mut self, ledger: &mut Ledger, pools: &[PoolAbove]) {
-        for (at, pool) in pools.iter().enumerate() {
-            if self.pool(&pool.name).is_none() {
-                let recalled = PoolObject::recalled(pool, pools.get(at + 1).map(|parent| parent.name.clone()));
-                self.missing_pools.keep(pool.name.clone(), Box::new(recalled), self.now + self.grace);
-                self.pass_on_pool(ledger, &pool.name);
+        for (name, recalled) in PoolObject::all_recalled(pools) {
+            if self.pool(name).is_none() {
+                self.missing_pools.keep(name.clone(), Box::new(recalled), self.now + self.grace);
+                self.pass_on_pool(ledger, name);
             }
         }
     }
@@ -232,8 +232,8 @@ impl View {
             let is_covered = !self.has_own_quota(&key.namespace)
                 && self.templates.matching(&key.namespace).next().is_some_and(|(_, template)| template.enforces);
             // It is kept on only once, in case the template's quota cannot be created.
-            if !self.awaiting_template.remove(&key) && is_covered && rules.selector.is_none() && !rules.is_from_template
-            {
+            let was_kept_on = self.awaiting_template.remove(&key);
+            if is_covered && rules.is_teams_own() && !was_kept_on {
                 self.missing_quotas.keep(key.clone(), rules, self.now + self.grace);
                 self.awaiting_template.insert(key.clone());
             } else {

@@ -107,7 +107,7 @@ impl View {
     }
 
     pub(crate) fn has_own_quota(&self, namespace: &str) -> bool {
-        self.quotas_in(namespace).any(|(_, rules)| rules.selector.is_none() && !rules.is_from_template)
+        self.quotas_in(namespace).any(|(_, rules)| rules.is_teams_own())
     }
 
     /// A quota that must go does so before the next is created. It stays in force until then, so there is no gap; and

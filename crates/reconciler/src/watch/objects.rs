@@ -17,7 +17,7 @@ use sparkquota_footprint::launcher::Object;
 use sparkquota_footprint::marks;
 
 use super::{Input, Item, Source, Watcher};
-use crate::api::{Backoff, Failure};
+use crate::api::{self, Backoff, Failure};
 
 /// How often to look whether a CRD has been installed.
 const LOOK_AGAIN: Duration = Duration::from_secs(3);
@@ -64,16 +64,9 @@ impl Source {
 
     /// All that match the labels, in one namespace or in all, read once.
     pub async fn list(self, client: &Client, namespace: Option<&str>, labels: &str) -> Result<Vec<Object>, Failure> {
-        let (api, mut params) = (self.api_in(client, namespace), ListParams::default().labels(labels).limit(500));
-        let mut objects = Vec::new();
-        loop {
-            let page = api.list(&params).await?;
-            objects.extend(page.items.into_iter().map(|watched| watched.object));
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(objects);
-            }
-        }
+        let (params, mut objects) = (ListParams::default().labels(labels).limit(500), Vec::new());
+        api::for_each(&self.api_in(client, namespace), params, |watched| objects.push(watched.object)).await?;
+        Ok(objects)
     }
 
     fn api_in(self, client: &Client, namespace: Option<&str>) -> Api<Watched> {

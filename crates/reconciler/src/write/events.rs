@@ -15,6 +15,7 @@ use sparkquota_ledger::{Abandoned, Notice, PodRef, QuotaKey, Subject, SubjectKin
 
 use super::JobResult;
 use crate::api::{self, Backoff};
+use crate::health::WriteKind;
 use crate::leader_client::LeaderClient;
 use crate::stored::{API_VERSION, Target, Transition};
 
@@ -148,7 +149,7 @@ impl Event {
         let path = format!("/apis/events.k8s.io/v1/namespaces/{}/events", self.namespace);
         let mut backoff = Backoff::default();
         for _ in 0..ATTEMPTS {
-            match leader.write("event", api::write(&leader.client, Method::POST, &path, &event)).await {
+            match leader.write(WriteKind::Event, api::write(&leader.client, Method::POST, &path, &event)).await {
                 Err(failure) if !failure.is_refusal() || failure.is(429) => backoff.wait(&failure).await,
                 Err(failure) if !failure.is(409) => {
                     tracing::warn!(namespace = %self.namespace, %failure, "an event was refused");

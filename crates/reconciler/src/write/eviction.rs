@@ -16,8 +16,9 @@ use serde_json::json;
 use sparkquota_footprint::marks;
 use sparkquota_ledger::Eviction;
 
-use super::pods::SERVER_TIMEOUT;
+use super::paths;
 use crate::api::{self, Backoff, Failure};
+use crate::health::WriteKind;
 use crate::leader_client::LeaderClient;
 
 /// How long before the kubelet kills a decommissioning executor it is hidden.
@@ -53,11 +54,13 @@ impl Evictor {
         Self { eviction, hiding: OnceLock::new() }
     }
 
-    pub async fn attempt(&self, leader: &LeaderClient, path: &str) -> Result<(), Failure> {
+    pub async fn attempt(&self, leader: &LeaderClient) -> Result<(), Failure> {
         if self.hiding.get().is_none() {
             // A disruption budget's refusal is found out before Spark is told anything.
-            self.evict(leader, path, true).await?;
-            let Some(mut pod) = api::get::<Stored>(&leader.client, path).await? else { return Ok(()) };
+            self.evict(leader, true).await?;
+            let Some(mut pod) = api::get::<Stored>(&leader.client, &paths::pod(&self.eviction.pod)).await? else {
+                return Ok(());
+            };
             // A sidecar is stopped at once, and Spark takes that for the executor's end.
             let hiding = if self.eviction.is_decommissioned && pod.spec.containers.len() == 1 {
                 Hiding::AtTheEnd
@@ -67,13 +70,13 @@ impl Evictor {
             let _ = self.hiding.set(hiding);
         }
         if let Some(Hiding::First(_)) = self.hiding.get() {
-            self.set_id(leader, path, Some(marks::NO_EXECUTOR_ID)).await?;
+            self.set_id(leader, Some(marks::NO_EXECUTOR_ID)).await?;
         }
-        self.evict(leader, path, false).await
+        self.evict(leader, false).await
     }
 
     /// What is left to do once the eviction has gone through, or has been given up.
-    pub async fn follow_up(&self, leader: &LeaderClient, path: &str, is_evicted: bool) {
+    pub async fn follow_up(&self, leader: &LeaderClient, is_evicted: bool) {
         let id = match self.hiding.get() {
             Some(Hiding::First(id)) if !is_evicted => id.as_deref(),
             Some(Hiding::AtTheEnd) if is_evicted => {
@@ -84,7 +87,7 @@ impl Evictor {
         };
         let mut backoff = Backoff::default();
         for _ in 0..ATTEMPTS {
-            match leader.write("eviction", self.set_id(leader, path, id)).await {
+            match leader.write(WriteKind::Eviction, self.set_id(leader, id)).await {
                 Err(failure) if !failure.is(404) && !failure.is(409) => {
                     let pod = &self.eviction.pod;
                     tracing::warn!(namespace = %pod.namespace, pod = %pod.name, %failure, "cannot set an executor's id");
@@ -95,21 +98,20 @@ impl Evictor {
         }
     }
 
-    async fn set_id(&self, leader: &LeaderClient, path: &str, id: Option<&str>) -> Result<(), Failure> {
+    async fn set_id(&self, leader: &LeaderClient, id: Option<&str>) -> Result<(), Failure> {
         let uid = self.eviction.pod.uid.to_string();
         let patch = json!({"metadata": {"uid": uid, "labels": {marks::SPARK_EXECUTOR_ID: id}}});
-        let path = format!("{path}?timeout={}s&fieldManager={}", SERVER_TIMEOUT.as_secs(), leader.field_manager());
+        let path = paths::edit(&self.eviction.pod, leader);
         api::patch(&leader.client, &path, api::MERGE_PATCH, &patch).await.map(drop)
     }
 
-    async fn evict(&self, leader: &LeaderClient, path: &str, is_dry_run: bool) -> Result<(), Failure> {
+    async fn evict(&self, leader: &LeaderClient, is_dry_run: bool) -> Result<(), Failure> {
         let Eviction { pod, grace, .. } = &*self.eviction;
         let options = json!({"preconditions": {"uid": pod.uid.to_string()}, "gracePeriodSeconds": grace});
         let metadata = json!({"name": pod.name});
         let body =
             json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options});
-        let dry_run = if is_dry_run { "&dryRun=All" } else { "" };
-        let path = format!("{path}/eviction?timeout={}s{dry_run}", SERVER_TIMEOUT.as_secs());
+        let path = paths::eviction(pod, is_dry_run);
         api::store::<api::Written>(&leader.client, Method::POST, &path, &body).await.map(drop)
     }
 }

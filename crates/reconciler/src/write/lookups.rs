@@ -44,12 +44,22 @@ impl Lookups {
 }
 
 pub(super) async fn answer(client: &Client, lookup: &Lookup) -> Answer {
-    match (try_answer(client, lookup).await, &lookup.question) {
-        (Ok(answer), _) => answer,
-        (Err(failure), _) if !failure.is(403) => Answer::Unavailable,
-        (Err(failure), Question::Settings { .. }) => unreadable(&lookup.run, &failure.message),
-        // If we may not look, releasing a leftover is the smaller harm.
-        (Err(_), Question::Owner(_)) => Answer::OwnerRuns,
+    match try_answer(client, lookup).await {
+        Ok(answer) => answer,
+        Err(failure) if failure.is(403) => {
+            tracing::info!(namespace = %lookup.run.namespace, app = %lookup.run.app.id, %failure, "a lookup was refused");
+            assumed_answer(&lookup.question)
+        }
+        Err(_) => Answer::Unavailable,
+    }
+}
+
+/// For a question that cannot be looked up.
+pub(crate) fn assumed_answer(question: &Question) -> Answer {
+    match question {
+        Question::Settings { .. } => Answer::Settings(None),
+        // Releasing a leftover is the smaller harm.
+        Question::Owner(_) => Answer::OwnerRuns,
     }
 }
 

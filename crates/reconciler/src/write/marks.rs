@@ -5,9 +5,9 @@ use sparkquota_footprint::launcher::submit;
 use sparkquota_footprint::{Lent, marks};
 use sparkquota_ledger::{Mark, PodRef};
 
-use super::JobResult;
-use super::pods::SERVER_TIMEOUT;
+use super::{JobResult, paths};
 use crate::api;
+use crate::health::WriteKind;
 use crate::leader_client::LeaderClient;
 
 const LONGEST_LABEL: usize = 63;
@@ -36,9 +36,7 @@ fn patch(pod: &PodRef, mark: &Mark) -> (&'static str, Value) {
 
 pub(super) async fn write(leader: LeaderClient, pod: PodRef, mark: Mark) -> JobResult {
     let (kind, patch) = patch(&pod, &mark);
-    let (timeout, manager) = (SERVER_TIMEOUT.as_secs(), leader.field_manager());
-    let path =
-        format!("/api/v1/namespaces/{}/pods/{}?timeout={timeout}s&fieldManager={manager}", pod.namespace, pod.name);
+    let path = paths::edit(&pod, &leader);
     let write = async {
         match api::patch(&leader.client, &path, kind, &patch).await {
             // The pod has gone, or has been released.
@@ -46,7 +44,7 @@ pub(super) async fn write(leader: LeaderClient, pod: PodRef, mark: Mark) -> JobR
             outcome => outcome.map(drop),
         }
     };
-    if let Err(failure) = leader.write("mark", write).await {
+    if let Err(failure) = leader.write(WriteKind::Mark, write).await {
         tracing::warn!(namespace = %pod.namespace, pod = %pod.name, %failure, "cannot mark a driver");
     }
     JobResult::default()

@@ -5,6 +5,7 @@ mod eviction;
 mod lanes;
 pub(crate) mod lookups;
 mod marks;
+mod paths;
 pub(crate) mod pods;
 mod termination;
 

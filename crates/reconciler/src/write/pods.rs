@@ -15,12 +15,12 @@ use sparkquota_footprint::{Lifted, Role, marks};
 use sparkquota_ledger::{Answer, Change, Eviction, Outcome, PodRef, QuotaKey, Release};
 use tokio::sync::Semaphore;
 
+use super::paths::{self, SERVER_TIMEOUT};
 use super::{Event, Evictor, JobResult, lookups};
 use crate::api::{self, Backoff, Failure};
+use crate::health::WriteKind;
 use crate::leader_client::LeaderClient;
 
-/// The API server gives up on a write after this long, a little before we do.
-pub(super) const SERVER_TIMEOUT: Duration = Duration::from_secs(8);
 /// For how long a write is repeated before its room is given to others.
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -90,22 +90,24 @@ struct Gates {
 struct Write {
     leader: LeaderClient,
     job: PodJob,
-    path: String,
     /// Bounds the requests that all repeated writes have open at once.
     repeats: Arc<Semaphore>,
 }
 
 impl Write {
     async fn attempt(&self) -> Result<(), Failure> {
-        let (Self { leader, path, .. }, timeout) = (self, SERVER_TIMEOUT.as_secs());
+        let leader = &self.leader;
         let uid = self.job.pod().uid.to_string();
         match &self.job {
             PodJob::Release(release) => {
                 let patch = release_patch(&uid, Some(release));
-                let path = format!("{path}?timeout={timeout}s&fieldManager={}", leader.field_manager());
-                leader.write("release", api::patch(&leader.client, &path, api::STRATEGIC_PATCH, &patch)).await.map(drop)
+                let path = paths::edit(&release.pod, leader);
+                leader
+                    .write(WriteKind::Release, api::patch(&leader.client, &path, api::STRATEGIC_PATCH, &patch))
+                    .await
+                    .map(drop)
             }
-            PodJob::Evict(evictor) => leader.write("eviction", evictor.attempt(leader, path)).await,
+            PodJob::Evict(evictor) => leader.write(WriteKind::Eviction, evictor.attempt(leader)).await,
             PodJob::Verify { .. } if self.is_needless().await => Ok(()),
             PodJob::Verify { .. } => Err(Failure::unanswered("the API server accepted it, and the pod did not change")),
         }
@@ -146,7 +148,7 @@ impl Write {
         let mut backoff = Backoff::default();
         let stored = loop {
             let turn = self.repeats.acquire().await;
-            let read = api::get::<Stored>(&self.leader.client, &self.path).await;
+            let read = api::get::<Stored>(&self.leader.client, &paths::pod(self.job.pod())).await;
             drop(turn);
             match read {
                 Ok(stored) => break stored,
@@ -208,9 +210,9 @@ impl Write {
         }
         let outcome = if result.is_ok() { Outcome::Done } else { Outcome::Refused };
         let mut job_result = JobResult { write: Some((pod.uid, outcome)), events, ..JobResult::default() };
-        if let Self { job: PodJob::Evict(evictor), leader, path, .. } = self {
+        if let Self { job: PodJob::Evict(evictor), leader, .. } = self {
             job_result.later = Some(Box::pin(async move {
-                evictor.follow_up(&leader, &path, outcome == Outcome::Done).await;
+                evictor.follow_up(&leader, outcome == Outcome::Done).await;
                 JobResult::default()
             }));
         }
@@ -219,8 +221,7 @@ impl Write {
 }
 
 pub(super) async fn carry_out(leader: LeaderClient, job: PodJob, repeats: Arc<Semaphore>) -> JobResult {
-    let path = format!("/api/v1/namespaces/{}/pods/{}", job.pod().namespace, job.pod().name);
-    let write = Write { leader, job, path, repeats };
+    let write = Write { leader, job, repeats };
     if let Some(withdrawn) = write.withdrawal().await {
         return withdrawn;
     }

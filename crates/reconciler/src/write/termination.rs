@@ -6,8 +6,9 @@ use sparkquota_footprint::launcher::Kind;
 use sparkquota_footprint::marks;
 use sparkquota_ledger::{Subject, SubjectKind, Termination};
 
-use super::{Event, JobResult};
+use super::{Event, JobResult, paths};
 use crate::api::{self, Failure, Written};
+use crate::health::WriteKind;
 use crate::leader_client::LeaderClient;
 
 #[derive(Deserialize)]
@@ -23,7 +24,7 @@ struct Suspension {
 /// `quota_uid` is for an event on the quota, which outlasts the application.
 pub(super) async fn carry_out(leader: LeaderClient, ending: Box<Termination>, quota_uid: Option<String>) -> JobResult {
     let driver = &ending.driver;
-    let (reason, outcome) = match leader.write("termination", end(&leader, &ending)).await {
+    let (reason, outcome) = match leader.write(WriteKind::Termination, end(&leader, &ending)).await {
         Ok(None) => return JobResult::default(),
         Ok(Some(how)) => {
             tracing::info!(namespace = %driver.namespace, pod = %driver.name, why = ending.message, "ended an application");
@@ -38,7 +39,7 @@ pub(super) async fn carry_out(leader: LeaderClient, ending: Box<Termination>, qu
 /// Returns how, as a sentence. `None` if the driver has gone meanwhile: a run that was started since must be left alone.
 async fn end(leader: &LeaderClient, ending: &Termination) -> Result<Option<&'static str>, Failure> {
     let (driver, uid) = (&ending.driver, ending.driver.uid.to_string());
-    let driver_path = format!("/api/v1/namespaces/{}/pods/{}", driver.namespace, driver.name);
+    let driver_path = paths::pod(driver);
     if api::get::<Written>(&leader.client, &driver_path).await?.is_none_or(|pod| pod.metadata.uid != uid) {
         return Ok(None);
     }
