@@ -34,6 +34,8 @@ pub enum Fault {
     CutOff,
     /// Releases are kept back, and delivered when this fault ends, whether or not the sender still waits.
     DelayedReleases,
+    /// The same, in one namespace.
+    DelayedReleasesIn(&'static str),
 }
 
 struct Line {
@@ -117,6 +119,9 @@ async fn relay(State(line): State<Arc<Line>>, request: Request) -> Response {
         Fault::HiddenPools => head.uri.path().ends_with("/sparkquotapools"),
         Fault::RefusedWatches => is_watch && head.uri.path().ends_with("/pods"),
         Fault::DelayedReleases => head.method == Method::PATCH && head.uri.path().contains("/pods/"),
+        Fault::DelayedReleasesIn(namespace) => {
+            head.method == Method::PATCH && head.uri.path().contains(&format!("/{namespace}/pods/"))
+        }
         Fault::None | Fault::SilentWatches => false,
     };
     line.hits.fetch_add(strikes.into(), Ordering::Relaxed);
@@ -134,7 +139,8 @@ async fn relay(State(line): State<Arc<Line>>, request: Request) -> Response {
         _ => {}
     }
 
-    let (shared, is_delayed) = (line.clone(), fault == Fault::DelayedReleases && strikes);
+    let (shared, is_delayed) =
+        (line.clone(), strikes && matches!(fault, Fault::DelayedReleases | Fault::DelayedReleasesIn(_)));
     let forwarded = tokio::spawn(async move {
         if is_delayed {
             drop(shared.fault.clone().wait_for(|now| *now == Fault::None).await);

@@ -30,6 +30,9 @@ async fn play() {
 
     let kubectl = tools::find("kubectl").unwrap();
     let [plugin, kubectl] = [&plugin, &kubectl].map(|program| program.parent().unwrap().display());
+    println!(
+        "\nThere is no scheduler here, so `kubectl get pods` shows a released pod as SchedulingGated. `top` tells them apart."
+    );
     println!("\nTo play with it while it runs, in another terminal:\n");
     println!("  export KUBECONFIG={} PATH={plugin}:{kubectl}:$PATH", cluster.kubeconfig.display());
     println!("  kubectl get sparkquota -A --watch");

@@ -371,11 +371,13 @@ async fn one_tenants_flood_holds_up_no_other_and_is_not_kept_in_memory() {
         tools::skip("memory is measured only on Linux");
     }
 
-    // The flood is released all at once, and another tenant's pod does not wait for its end.
+    // The flood is released all at once. Another tenant's pod goes while those releases are kept back.
+    trial.proxy.inject(Fault::DelayedReleasesIn("flood"));
     cluster.patch(&path_of(&flooded), json!({"spec": {"mode": "Observe"}})).await;
-    eventually("the flood moves", true, async || trial.player.cores("flood") > 0).await;
+    eventually("the flood's releases begin", true, async || trial.proxy.hits() > 0).await;
     cluster.expect_released(&cluster.create(&executor("etl", "bystander", 1, 1)).await).await;
-    assert!(operator.metric(r#"sparkquota_writes_total{kind="release"}"#) < Some(600.0));
+    assert_eq!(trial.player.cores("flood"), 0);
+    trial.proxy.inject(Fault::None);
     eventually("held pods", 0, async || trial.player.audit.borrow().held()).await;
 }
 
@@ -404,8 +406,9 @@ async fn releases_that_another_webhook_fails_hold_up_no_other_namespace_and_are_
             cluster.create(&executor(&team, "stuck", id, 1)).await;
         }
     }
+    cluster.expect(&quotas[4], json!({"used": {"cpu": "9"}})).await;
     cluster.expect_released(&cluster.create(&executor("etl", "bystander", 1, 1)).await).await;
-    assert_eq!(cluster.status(&quotas[0]).await["used"]["cpu"], "9", "they are still being tried");
+    assert_eq!(cluster.status(&quotas[4]).await["used"]["cpu"], "9", "they are still being tried");
     cluster.expect(&quotas[0], json!({"used": {"cpu": "0"}, "waitingApps": [{"reason": "ReleaseRefused"}]})).await;
     cluster.delete(&down).await;
     eventually("held pods", 0, async || trial.player.audit.borrow().held()).await;
