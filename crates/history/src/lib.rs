@@ -1,7 +1,7 @@
 //! A record of each run, and daily totals of resource-hours. No I/O and no clock.
 //!
 //! ```text
-//! ledger ─ sightings ─► Journal ─ snapshot ─► Update ─► Store      for each namespace:
+//! ledger ── inputs ───► Journal ─ snapshot ─► Update ─► Store      for each namespace:
 //!    ▲                  (the last minutes,      │                    current   open runs, today, the newest records
 //!    └──── meters ───── on every replica) ◄─────┘                    totals    the days that have ended
 //!                                                                    runs-…    older records

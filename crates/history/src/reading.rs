@@ -58,12 +58,12 @@ impl History {
 
     /// Up to this time, some runs are in the totals alone. `None` if each has its record.
     pub fn folded_until(&self) -> Option<Millis> {
-        Some(self.current.shelf.folded_until).filter(|until| *until > 0)
+        Some(self.current.other_objects.folded_until).filter(|until| *until > 0)
     }
 
     /// Since when a quota of this name has been metered.
     pub fn since(&self, quota: &str) -> Option<Millis> {
-        Some(self.current.books.account(quota)?.since)
+        Some(self.current.open_totals.account(quota)?.since)
     }
 
     pub fn days(&self) -> impl Iterator<Item = &Day> {

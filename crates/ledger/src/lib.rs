@@ -30,11 +30,11 @@ use sparkquota_footprint::Uid;
 use sparkquota_footprint::launcher::{AppName, Declared};
 
 pub use model::{
-    Abandoned, Answer, AppHandle, AppSighting, Budget, Calendar, Cap, Change, Claim, Control, CpuSample, CpuUse,
-    DeclaredSighting, DriverState, Effect, Eviction, Ground, Idle, JobSize, Lack, Lending, Lookup, MAX_CLAIMS,
-    MAX_IDLE, Mark, Millis, Notice, Ordering, Outcome, PassedOver, Pause, PerUser, Period, PodRef, PodSet, Policy,
-    PoolRules, Preemption, PreemptionRules, Question, QueueState, QuotaKey, QuotaRules, Reason, Release, RunEvent,
-    RunKey, RunRef, RunSighting, RunTimes, Sharing, Sighting, Starvation, Subject, SubjectKind, Termination, Totals,
+    Abandoned, Answer, AppDescription, AppHandle, Budget, Calendar, Cap, Change, Claim, ClaimKind, Control, CpuSample,
+    CpuUse, DeclaredDescription, DriverState, Effect, Eviction, HistoryInput, Idle, JobSize, Lack, Lending, Lookup,
+    MAX_CLAIMS, MAX_IDLE, Mark, Millis, Notice, Ordering, Outcome, PassedOver, Pause, PerUser, Period, PodRef, PodSet,
+    Policy, PoolRules, Preemption, PreemptionRules, Question, QueueState, QuotaKey, QuotaRules, Reason, Release,
+    RunDescription, RunEvent, RunKey, RunRef, RunTimes, Sharing, Starvation, Subject, SubjectKind, Termination, Totals,
     Unseen, UserOverride, WEIGHT_ONE, Window,
 };
 use model::{PodKey, earliest};
@@ -106,7 +106,7 @@ impl Ledger {
     pub fn stand_down(&mut self) {
         self.scheduler = None;
         self.usage.forget_leadership();
-        self.usage.book_changes();
+        self.usage.assess_changes();
     }
 
     /// Takes up a quota's meter, clocks and claims as its status has them.
@@ -115,29 +115,29 @@ impl Ledger {
         if let Some(id) = usage.quotas().find(key) {
             usage.resume_meter(id, meter);
             usage.set_queue_state(id, queue);
-            usage.book_changes();
+            usage.assess_changes();
         }
     }
 
-    /// Gives history a first sighting of each application, and from then on keeps one of each change.
-    pub fn start_sightings(&mut self, each: impl FnMut(AppSighting)) {
-        self.settled().start_sightings(each);
+    /// Gives history a first description of each application, and from then on keeps one of each change.
+    pub fn start_history_inputs(&mut self, each: impl FnMut(AppDescription)) {
+        self.settled().start_history_inputs(each);
     }
 
-    pub fn stop_sightings(&mut self) {
-        self.usage.stop_sightings();
+    pub fn stop_history_inputs(&mut self) {
+        self.usage.stop_history_inputs();
     }
 
-    pub fn take_sightings(&mut self) -> Vec<Sighting> {
-        self.settled().take_sightings()
+    pub fn take_history_inputs(&mut self) -> Vec<HistoryInput> {
+        self.settled().take_history_inputs()
     }
 
-    /// It becomes a sighting for each run, and tells which applications are idle. `None` if none could be taken.
+    /// History gets it for each run, and tells which applications are idle. `None` if none could be taken.
     pub fn add_cpu_sample(&mut self, sample: Option<&CpuSample>) {
         let usage = self.settled();
         sample.inspect(|sample| usage.tell_cpu_use(sample));
         usage.learn_idleness(sample);
-        usage.book_changes();
+        usage.assess_changes();
     }
 
     pub fn cpu_use(&self, namespace: &str, name: &AppName, sample: &CpuSample) -> CpuUse {

@@ -5,7 +5,7 @@
 //!                     │ engine: settle, and act while the lease is ours
 //!                     ├─ effects ─► write/   releases, evictions, lookups, events: bounded, and fair between namespaces
 //!                     ├─ reports ─► status/  coalesced status writes, and the series behind /metrics
-//!                     └─ sightings ─► history/  records and totals, on a thread of their own
+//!                     └─ runs ─► history/  records and totals, on a thread of their own
 //! ```
 //!
 //! The kubectl plugin reads the cluster through the same [`Observer`], and writes nothing but emergency releases.

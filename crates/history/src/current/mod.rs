@@ -1,6 +1,6 @@
 //! The object that a namespace's history continues from: its open runs, its open days and its newest records.
 
-mod books;
+mod open_totals;
 mod runs;
 
 use std::collections::BTreeMap;
@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use sparkquota_ledger::{Millis, Span};
 
-pub(crate) use books::{Books, Terms};
+pub(crate) use open_totals::{OpenTotals, Terms};
 use runs::Runs;
 
 use crate::journal::Snapshot;
@@ -17,8 +17,8 @@ use crate::thinning::Step;
 use crate::{Day, Object, RUNS_KEPT, Run, TOTALS_KEPT};
 
 /// The names of its chunks. A page of records has the last alone.
-const SHELF: &str = "shelf";
-const BOOKS: &str = "books";
+const OTHER_OBJECTS: &str = "shelf";
+const OPEN_TOTALS: &str = "books";
 const OPEN: &str = "open";
 pub(crate) const RECORDS: &str = "records";
 
@@ -27,7 +27,7 @@ const KIB: usize = 1024;
 /// What it knows of the namespace's other objects.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Shelf {
+pub(crate) struct OtherObjects {
     /// The records that were made up to this time are in pages.
     pub paged_until: Millis,
     /// Up to this time, some runs have no record.
@@ -40,8 +40,8 @@ pub(crate) struct Shelf {
 pub(crate) struct Current {
     /// It has counted all before this time, and nothing after.
     pub as_of: Millis,
-    pub shelf: Shelf,
-    pub books: Books,
+    pub other_objects: OtherObjects,
+    pub open_totals: OpenTotals,
     pub runs: Runs,
     /// Oldest first.
     pub records: Vec<Run>,
@@ -51,29 +51,32 @@ impl Current {
     pub fn of(object: &Object) -> Result<Self, String> {
         Ok(Self {
             as_of: object.as_of,
-            shelf: object.unpack(SHELF)?,
-            books: object.unpack(BOOKS)?,
+            other_objects: object.unpack(OTHER_OBJECTS)?,
+            open_totals: object.unpack(OPEN_TOTALS)?,
             runs: object.unpack(OPEN)?,
             records: object.unpack(RECORDS)?,
         })
     }
 
     pub fn is_empty(&self) -> bool {
-        self.books.is_empty() && self.runs.open.is_empty() && self.records.is_empty() && self.shelf.totals_bytes == 0
+        self.open_totals.is_empty()
+            && self.runs.open.is_empty()
+            && self.records.is_empty()
+            && self.other_objects.totals_bytes == 0
     }
 
     /// Counts what the snapshot holds of the time since `as_of`. Returns the new records.
     pub fn take_in(&mut self, snapshot: &Snapshot) -> Vec<Run> {
         let window = Span { start: self.as_of.max(snapshot.at - TOTALS_KEPT), end: snapshot.at };
-        let records = self.runs.take_in(snapshot, window, &mut self.books);
+        let records = self.runs.take_in(snapshot, window, &mut self.open_totals);
         self.records.extend_from_slice(&records);
-        self.shelf.folded_until = self.shelf.folded_until.max(snapshot.folded_until);
+        self.other_objects.folded_until = self.other_objects.folded_until.max(snapshot.folded_until);
         self.as_of = snapshot.at;
         records
     }
 
     pub fn days(&self) -> &[Day] {
-        self.books.days()
+        self.open_totals.days()
     }
 
     /// With the days of a `totals` that has closed up to `closed_by`. A day that both have is given once.
@@ -83,12 +86,12 @@ impl Current {
 
     /// Gives up what is too old, or too large for its part of the namespace's `room`. An object can hold 1.5 MiB.
     pub fn pack(&mut self, room: usize) -> Object {
-        self.books.expire(self.as_of);
-        let mut books = pack(&self.books);
+        self.open_totals.expire(self.as_of);
+        let mut open_totals = pack(&self.open_totals);
         for step in Step::FOR_OPEN_DAYS {
-            if stored_size(&books) > (room / 16).clamp(8 * KIB, 128 * KIB) {
-                self.books.thin(step);
-                books = pack(&self.books);
+            if stored_size(&open_totals) > (room / 16).clamp(8 * KIB, 128 * KIB) {
+                self.open_totals.thin(step);
+                open_totals = pack(&self.open_totals);
             }
         }
 
@@ -104,16 +107,18 @@ impl Current {
             records = pack(&self.records);
         }
 
-        let chunks = [(SHELF, pack(&self.shelf)), (BOOKS, books), (OPEN, open), (RECORDS, records)];
+        let chunks =
+            [(OTHER_OBJECTS, pack(&self.other_objects)), (OPEN_TOTALS, open_totals), (OPEN, open), (RECORDS, records)];
         let mut object = Object::new(self.as_of, BTreeMap::from(chunks.map(|(name, chunk)| (name.to_owned(), chunk))));
-        object.bytes = 2 * (object.bytes + self.shelf.totals_bytes) + self.shelf.pages_bytes;
+        object.bytes = 2 * (object.bytes + self.other_objects.totals_bytes) + self.other_objects.pages_bytes;
         object
     }
 
     /// Their hours are in the totals already.
     fn drop_records(&mut self, oldest: usize) {
         for run in self.records.drain(..oldest) {
-            self.shelf.folded_until = self.shelf.folded_until.max(run.facts.ended.unwrap_or(run.recorded));
+            self.other_objects.folded_until =
+                self.other_objects.folded_until.max(run.facts.ended.unwrap_or(run.recorded));
         }
     }
 

@@ -1,4 +1,4 @@
-//! Joins a journal's tracks to the runs that history knows, and makes each ended run a record once.
+//! Joins a journal's seen runs to the runs that history knows, and makes each ended run a record once.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,8 +7,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use sparkquota_ledger::{Millis, Span};
 
-use super::books::{Books, Entries, Terms};
-use crate::journal::{Kind, Payer, REMEMBERED, Snapshot, Track};
+use super::open_totals::{Entries, OpenTotals, Terms};
+use crate::journal::{Kind, Payer, REMEMBERED, SeenRun, Snapshot};
 use crate::{About, Facts, MINUTE, Outcome, Run, Spender};
 
 /// A client that has had no executor for this long has ended. If it asks again, that is another run.
@@ -32,7 +32,7 @@ pub(crate) struct Runs {
     settled_until: Millis,
 }
 
-/// A run while tracks are being joined to it.
+/// A run while seen runs are being joined to it.
 struct Joined<'a> {
     run: Run,
     is_alive: bool,
@@ -50,17 +50,17 @@ impl Runs {
     }
 
     /// Whether it had ended before there was any history. Only its driver is left to tell, and that is no true account.
-    pub fn predates_history(&self, track: &Track, history_began: Millis) -> bool {
+    pub fn predates_history(&self, seen_run: &SeenRun, history_began: Millis) -> bool {
         let is_open = |driver: String| self.open.iter().any(|run| run.id == driver);
-        track.kind == Kind::Found
-            && track.closed.is_some()
-            && track.facts.ended < Some(history_began)
-            && !track.owner.map(|driver| driver.to_string()).is_some_and(is_open)
+        seen_run.kind == Kind::Found
+            && seen_run.closed.is_some()
+            && seen_run.facts.ended < Some(history_began)
+            && !seen_run.owner.map(|driver| driver.to_string()).is_some_and(is_open)
     }
 
-    pub fn take_in(&mut self, snapshot: &Snapshot, window: Span, books: &mut Books) -> Vec<Run> {
-        let mut entries = books.open(window);
-        let runs = self.join_tracks(snapshot, window, &mut entries);
+    pub fn take_in(&mut self, snapshot: &Snapshot, window: Span, open_totals: &mut OpenTotals) -> Vec<Run> {
+        let mut entries = open_totals.open(window);
+        let runs = self.join_seen_runs(snapshot, window, &mut entries);
 
         let mut records = Vec::new();
         for Joined { mut run, is_alive, payer } in runs.into_values() {
@@ -79,8 +79,8 @@ impl Runs {
         records
     }
 
-    /// Takes the open runs out, adds what the tracks tell, and charges their hours. The result is by id.
-    fn join_tracks<'a>(
+    /// Takes the open runs out, adds what the seen runs tell, and charges their hours. The result is by id.
+    fn join_seen_runs<'a>(
         &mut self,
         snapshot: &'a Snapshot,
         window: Span,
@@ -91,36 +91,41 @@ impl Runs {
             runs.insert(run.id.clone(), Joined { run, is_alive: false, payer: None });
         }
         let recent: BTreeMap<&str, Millis> = self.recent.iter().map(|it| (it.id.as_str(), it.ended)).collect();
-        let drivers: BTreeSet<_> = snapshot.tracks.iter().filter(|it| it.facts.has_driver).map(|it| it.owner).collect();
+        let drivers: BTreeSet<_> =
+            snapshot.seen_runs.iter().filter(|it| it.facts.has_driver).map(|it| it.owner).collect();
 
-        for track in &snapshot.tracks {
+        for seen_run in &snapshot.seen_runs {
             // The executors of a deleted driver still belong to its run.
-            let id = match track.owner.map(|owner| owner.to_string()) {
-                Some(id) if drivers.contains(&track.owner) || runs.contains_key(&id) || recent.contains_key(&*id) => id,
-                _ => track.app_id.to_string(),
+            let id = match seen_run.owner.map(|owner| owner.to_string()) {
+                Some(id)
+                    if drivers.contains(&seen_run.owner) || runs.contains_key(&id) || recent.contains_key(&*id) =>
+                {
+                    id
+                }
+                _ => seen_run.app_id.to_string(),
             };
-            let is_recorded = recent.get(id.as_str()).is_some_and(|ended| track.facts.submitted <= *ended);
-            let is_too_late = self.is_too_late(track, runs.get(&id).map(|joined| &joined.run));
-            if track.kind == Kind::HoursOnly || is_recorded || is_too_late {
-                charge(entries, track, window, &mut Run { facts: track.facts.clone(), ..Run::default() });
+            let is_recorded = recent.get(id.as_str()).is_some_and(|ended| seen_run.facts.submitted <= *ended);
+            let is_too_late = self.is_too_late(seen_run, runs.get(&id).map(|joined| &joined.run));
+            if seen_run.kind == Kind::HoursOnly || is_recorded || is_too_late {
+                charge(entries, seen_run, window, &mut Run { facts: seen_run.facts.clone(), ..Run::default() });
                 continue;
             }
-            let new = || Run { id: id.clone(), facts: track.facts.clone(), ..Run::default() };
+            let new = || Run { id: id.clone(), facts: seen_run.facts.clone(), ..Run::default() };
             let joined = runs.entry(id.clone()).or_insert_with(|| Joined { run: new(), is_alive: false, payer: None });
-            joined.run.facts.merge(&track.facts);
-            joined.is_alive |= track.closed.is_none_or(|closed| closed >= window.end);
-            joined.payer = Some(&track.payer);
-            charge(entries, track, window, &mut joined.run);
+            joined.run.facts.merge(&seen_run.facts);
+            joined.is_alive |= seen_run.closed.is_none_or(|closed| closed >= window.end);
+            joined.payer = Some(&seen_run.payer);
+            charge(entries, seen_run, window, &mut joined.run);
         }
         runs
     }
 
     /// Whether it has had its chance of a record. `open` is the open run of the same id.
-    fn is_too_late(&self, track: &Track, open: Option<&Run>) -> bool {
-        if open.is_some_and(|run| track.closed.is_none_or(|at| at >= run.facts.submitted)) {
+    fn is_too_late(&self, seen_run: &SeenRun, open: Option<&Run>) -> bool {
+        if open.is_some_and(|run| seen_run.closed.is_none_or(|at| at >= run.facts.submitted)) {
             return false;
         }
-        let over_at = if track.kind == Kind::Found { track.facts.ended } else { track.closed };
+        let over_at = if seen_run.kind == Kind::Found { seen_run.facts.ended } else { seen_run.closed };
         over_at.is_some_and(|at| at < self.settled_until)
     }
 
@@ -161,16 +166,16 @@ impl Runs {
     }
 }
 
-/// Adds what the track has within the window to the run, and to the totals.
-fn charge(entries: &mut Entries, track: &Track, window: Span, run: &mut Run) {
+/// Adds what the seen run has within the window to the run, and to the totals.
+fn charge(entries: &mut Entries, seen_run: &SeenRun, window: Span, run: &mut Run) {
     let spender = Spender::of(&run.facts.about);
-    for stretch in &track.stretches {
-        run.hours += &entries.charge(terms(&stretch.payer), &spender, &stretch.slot);
-        run.counts.slowed += stretch.slowed_in(window);
+    for interval in &seen_run.intervals {
+        run.hours += &entries.charge(terms(&interval.payer), &spender, &interval.slot);
+        run.counts.slowed += interval.slowed_in(window);
     }
-    for (at, counts) in track.counts.iter().filter(|(at, _)| window.contains(*at)) {
+    for (at, counts) in seen_run.counts.iter().filter(|(at, _)| window.contains(*at)) {
         run.counts.add(counts);
-        entries.count(terms(&track.payer), &spender, *at, counts);
+        entries.count(terms(&seen_run.payer), &spender, *at, counts);
     }
 }
 

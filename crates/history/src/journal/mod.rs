@@ -2,18 +2,18 @@
 //! had not.
 
 mod namespace;
-mod track;
+mod seen_run;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use sparkquota_footprint::Resources;
 use sparkquota_footprint::launcher::Stage;
-use sparkquota_ledger::{AppHandle, AppSighting, Ledger, Millis, QuotaKey, Sighting, Span};
+use sparkquota_ledger::{AppDescription, AppHandle, HistoryInput, Ledger, Millis, QuotaKey, Span};
 
 use namespace::Namespace;
 pub(crate) use namespace::{News, Snapshot, hours_of};
-pub(crate) use track::{Kind, Payer, Track};
+pub(crate) use seen_run::{Kind, Payer, SeenRun};
 
 use crate::MINUTE;
 
@@ -32,7 +32,7 @@ struct App {
 /// A SparkApplication that is yet to get a driver.
 struct Submission {
     namespace: Arc<str>,
-    track: Box<Track>,
+    seen_run: Box<SeenRun>,
     given_up: Option<Millis>,
 }
 
@@ -44,7 +44,7 @@ pub(crate) struct Journal {
     /// `None` while it follows the ledger.
     paused_at: Option<Millis>,
     watched_since: Millis,
-    /// At least the number of closed tracks.
+    /// At least the number of closed seen runs.
     closed_at_most: usize,
     news: BTreeMap<Arc<str>, News>,
 }
@@ -62,7 +62,7 @@ impl Journal {
     /// The ledger has been out of date since `at`.
     pub fn pause(&mut self, ledger: &mut Ledger, at: Millis) {
         if self.paused_at.is_none() {
-            ledger.stop_sightings();
+            ledger.stop_history_inputs();
             self.paused_at = Some(at);
             self.namespaces.values_mut().for_each(|namespace| namespace.pause(at));
         }
@@ -73,16 +73,16 @@ impl Journal {
         self.watched_since = ledger.now();
         self.apps.clear();
         self.submissions.clear();
-        let mut sighted = BTreeSet::new();
-        ledger.start_sightings(|app| {
+        let mut described = BTreeSet::new();
+        ledger.start_history_inputs(|app| {
             if paused_at > Millis::MIN {
-                sighted.extend(app.runs.iter().map(|run| (app.app, run.key.clone())));
+                described.extend(app.runs.iter().map(|run| (app.app, run.key.clone())));
             }
             self.see(&app, Some(paused_at));
         });
         if paused_at > Millis::MIN {
             for (name, namespace) in &mut self.namespaces {
-                namespace.close_unseen(paused_at, |run| sighted.contains(run));
+                namespace.close_unseen(paused_at, |run| described.contains(run));
                 self.news.insert(name.clone(), News::End);
             }
         }
@@ -91,22 +91,22 @@ impl Journal {
     /// Returns the quotas whose meters were reset.
     pub fn follow(&mut self, ledger: &mut Ledger) -> Vec<QuotaKey> {
         let mut reset = Vec::new();
-        for sighting in ledger.take_sightings() {
-            match sighting {
-                Sighting::App(app) => self.see(&app, None),
-                Sighting::AppGone { app, at } => self.close_app(app, at),
-                Sighting::Event { app, run, at, event } => {
+        for input in ledger.take_history_inputs() {
+            match input {
+                HistoryInput::App(app) => self.see(&app, None),
+                HistoryInput::AppGone { app, at } => self.close_app(app, at),
+                HistoryInput::Event { app, run, at, event } => {
                     if let Some(namespace) = self.apps.get(&app).and_then(|it| self.namespaces.get_mut(&it.namespace)) {
                         namespace.note(app, run, at, event);
                     }
                 }
-                Sighting::MeterReset(key) => reset.push(key),
+                HistoryInput::MeterReset(key) => reset.push(key),
             }
         }
         reset
     }
 
-    fn see(&mut self, app: &AppSighting, unwatched_since: Option<Millis>) {
+    fn see(&mut self, app: &AppDescription, unwatched_since: Option<Millis>) {
         let stage = app.declared.as_ref().map(|declared| declared.stage);
         let known = self.apps.insert(app.app, App { namespace: app.namespace.clone(), stage });
         self.see_submission(app, known.and_then(|known| known.stage));
@@ -121,13 +121,13 @@ impl Journal {
         self.note_news(&app.namespace, news, closed);
     }
 
-    fn see_submission(&mut self, app: &AppSighting, earlier_stage: Option<Stage>) {
+    fn see_submission(&mut self, app: &AppDescription, earlier_stage: Option<Stage>) {
         match &app.declared {
             _ if !app.runs.is_empty() => drop(self.submissions.remove(&app.app)),
             Some(declared) if declared.stage == Stage::Starting => {
                 if earlier_stage != Some(Stage::Starting) {
-                    let track = Box::new(Track::of_submission(app, declared));
-                    let submission = Submission { namespace: app.namespace.clone(), track, given_up: None };
+                    let seen_run = Box::new(SeenRun::of_submission(app, declared));
+                    let submission = Submission { namespace: app.namespace.clone(), seen_run, given_up: None };
                     self.submissions.insert(app.app, submission);
                 }
             }
@@ -184,9 +184,9 @@ impl Journal {
     pub fn close_submissions(&mut self, now: Millis) {
         let is_over = |submission: &Submission| submission.given_up.is_some_and(|at| at + POD_WATCH_LAG <= now);
         for (_, mut submission) in self.submissions.extract_if(|_, it| is_over(it)).collect::<Vec<_>>() {
-            submission.track.facts.ended = submission.given_up;
-            submission.track.facts.outcome = crate::Outcome::NeverStarted;
-            self.namespaces.entry(submission.namespace.clone()).or_default().add_closed(submission.track, now);
+            submission.seen_run.facts.ended = submission.given_up;
+            submission.seen_run.facts.outcome = crate::Outcome::NeverStarted;
+            self.namespaces.entry(submission.namespace.clone()).or_default().add_closed(submission.seen_run, now);
             self.note_news(&submission.namespace, News::End, 1);
         }
     }

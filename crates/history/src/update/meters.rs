@@ -5,8 +5,8 @@ use std::sync::Arc;
 use sparkquota_footprint::Resources;
 use sparkquota_ledger::{Meter, Millis, QuotaKey, QuotaRules, Span};
 
-use crate::current::{Books, Terms};
-use crate::journal::{Snapshot, Track, hours_of};
+use crate::current::{OpenTotals, Terms};
+use crate::journal::{SeenRun, Snapshot, hours_of};
 use crate::{Day, Slot, Spender};
 
 #[derive(Clone, Debug)]
@@ -44,19 +44,19 @@ impl QuotaMeter {
         (inherited.as_of > as_of && snapshot.complete_since > as_of && !inherited.total.is_zero()).then_some(inherited)
     }
 
-    /// `days` and `books` must be as they were stored at `as_of`.
+    /// `days` and `open_totals` must be as they were stored at `as_of`.
     pub(super) fn carry_over(
         &self,
         days: &[&Day],
-        books: &Books,
+        open_totals: &OpenTotals,
         as_of: Millis,
         snapshot: &Snapshot,
     ) -> Option<CarryOver<'_>> {
         let status = self.ahead_of(as_of, snapshot)?;
-        let unstored = Span { start: as_of.max(books.since(&self.key.name, &self.rules)), end: status.as_of };
-        let in_journal = |span: Span| hours_of(snapshot.tracks.iter(), &self.key.name, span.overlap(unstored));
+        let unstored = Span { start: as_of.max(open_totals.since(&self.key.name, &self.rules)), end: status.as_of };
+        let in_journal = |span: Span| hours_of(snapshot.seen_runs.iter(), &self.key.name, span.overlap(unstored));
         let mut total = in_journal(Span::ALWAYS);
-        if let Some(account) = books.account(&self.key.name) {
+        if let Some(account) = open_totals.account(&self.key.name) {
             total += &account.total;
         }
 
@@ -75,18 +75,18 @@ impl QuotaMeter {
         Some(CarryOver { quota: self, slots, earlier: status.total.beyond(&total), since: status.since })
     }
 
-    pub fn differs_from(&self, books: &Books) -> bool {
-        match books.account(&self.key.name) {
+    pub fn differs_from(&self, open_totals: &OpenTotals) -> bool {
+        match open_totals.account(&self.key.name) {
             Some(account) => self.was_reset || (&account.total, account.since) != (&self.meter.total, self.meter.since),
             None => !self.meter.total.is_zero(),
         }
     }
 
-    pub(super) fn read(&self, days: &[&Day], books: &Books, now: Millis) -> Meter {
+    pub(super) fn read(&self, days: &[&Day], open_totals: &OpenTotals, now: Millis) -> Meter {
         let mut meter = Meter::new(now, &self.rules);
         meter.consumed = self.hours_in(days, meter.period);
         meter.previous = self.hours_in(days, meter.previous_period);
-        if let Some(account) = books.account(&self.key.name) {
+        if let Some(account) = open_totals.account(&self.key.name) {
             (meter.since, meter.total) = (account.since, account.total.clone());
         }
         meter
@@ -94,10 +94,10 @@ impl QuotaMeter {
 }
 
 impl CarryOver<'_> {
-    pub fn enter(self, books: &mut Books, window: Span) {
+    pub fn enter(self, open_totals: &mut OpenTotals, window: Span) {
         let terms = Terms { quota: &self.quota.key.name, rules: Some(&self.quota.rules) };
-        let spender = Spender::of(&Track::carried_over());
-        let mut entries = books.open(window);
+        let spender = Spender::of(&SeenRun::carried_over());
+        let mut entries = open_totals.open(window);
         for slot in self.slots {
             entries.add(terms, &spender, slot);
         }

@@ -92,7 +92,7 @@ impl Update {
         let (copies, current) = Copies::read(store, Part::Current, Current::of, log).await?;
         let is_new = current.is_none();
         let current = current.unwrap_or_default();
-        self.snapshot.tracks.retain(|track| !current.runs.predates_history(track, self.history_began));
+        self.snapshot.seen_runs.retain(|seen_run| !current.runs.predates_history(seen_run, self.history_began));
         let mut work = Work { update: self, store, log, copies, current, totals: None };
         if is_new {
             work.begin().await?;
@@ -124,8 +124,8 @@ impl<S: Store> Work<'_, S> {
         let totals = &self.totals().await?.1.0;
         let (as_of, bytes) = (totals.as_of, totals.bytes);
         self.current.as_of = as_of;
-        self.current.shelf.totals_bytes = bytes;
-        self.current.shelf.paged_until = self.update.snapshot.at - 1;
+        self.current.other_objects.totals_bytes = bytes;
+        self.current.other_objects.paged_until = self.update.snapshot.at - 1;
         Ok(())
     }
 
@@ -152,7 +152,7 @@ impl<S: Store> Work<'_, S> {
             Copy::Unreadable => self.current.as_of,
             Copy::Missing => 0,
         };
-        let (room, bytes) = ((self.update.room / 3).min(LARGEST_TOTALS), self.current.shelf.totals_bytes);
+        let (room, bytes) = ((self.update.room / 3).min(LARGEST_TOTALS), self.current.other_objects.totals_bytes);
         let has_closed_days = self.current.days().iter().any(|day| day.closes <= closed_by);
         let may_lack_a_copy = self.update.is_tidying_due || self.copies.home.object().is_none();
         if !has_closed_days && bytes <= room && !(bytes > 0 && may_lack_a_copy) {
@@ -174,8 +174,8 @@ impl<S: Store> Work<'_, S> {
         }
         let has_a_place = !(matches!(copies.archive, Copy::Unreadable) && self.log.is_namespace_gone);
         if self.log.problems.len() == problems && has_a_place {
-            self.current.books.drop_days_closed_by(totals.0.as_of);
-            self.current.shelf.totals_bytes = totals.0.bytes;
+            self.current.open_totals.drop_days_closed_by(totals.0.as_of);
+            self.current.other_objects.totals_bytes = totals.0.bytes;
         }
         Ok(())
     }
@@ -183,13 +183,13 @@ impl<S: Store> Work<'_, S> {
     async fn move_records(&mut self) {
         let Some(home) = self.copies.home.object().filter(|home| home.as_of == self.current.as_of) else { return };
         let Some(page) = Current::page_of(home, self.update.room) else { return };
-        let part = Part::Runs(self.current.shelf.paged_until);
+        let part = Part::Runs(self.current.other_objects.paged_until);
         self.log.writes += 1;
         let written = match self.store.write(Place::Namespace, part, &page, None).await {
             // An earlier update made it, and stopped.
             Err(StoreError::Conflict) => match self.store.read(Place::Namespace, part).await {
                 Err(StoreError::Unreadable(problem)) => {
-                    self.current.shelf.paged_until += 1;
+                    self.current.other_objects.paged_until += 1;
                     Err(StoreError::Unreadable(problem))
                 }
                 found => found.map(|found| found.map(|stored| stored.object)),
@@ -198,14 +198,14 @@ impl<S: Store> Work<'_, S> {
         };
         if let Some(Some(page)) = self.log.note(written) {
             self.current.records.retain(|run| run.recorded > page.as_of);
-            self.current.shelf.paged_until = page.as_of.max(self.current.shelf.paged_until + 1);
-            self.current.shelf.pages_bytes += page.bytes;
+            self.current.other_objects.paged_until = page.as_of.max(self.current.other_objects.paged_until + 1);
+            self.current.other_objects.pages_bytes += page.bytes;
         }
     }
 
     /// The days that a budget can rest on, from `totals`; and up to when those have closed.
     async fn recent_days(&mut self) -> Result<(Vec<Day>, Millis), StoreError> {
-        if self.current.shelf.totals_bytes == 0 {
+        if self.current.other_objects.totals_bytes == 0 {
             return Ok((Vec::new(), 0));
         }
         let since = self.update.quotas.iter().filter_map(|quota| Some(quota.inherited.as_ref()?.previous_period.start));
@@ -225,8 +225,10 @@ impl<S: Store> Work<'_, S> {
         if quotas.iter().any(|quota| quota.ahead_of(as_of, snapshot).is_some()) {
             match self.recent_days().await {
                 Ok(recent) => {
-                    let (days, books) = (self.with_open_days(&recent), &self.current.books);
-                    carried.extend(quotas.iter().filter_map(|quota| quota.carry_over(&days, books, as_of, snapshot)));
+                    let (days, open_totals) = (self.with_open_days(&recent), &self.current.open_totals);
+                    carried.extend(
+                        quotas.iter().filter_map(|quota| quota.carry_over(&days, open_totals, as_of, snapshot)),
+                    );
                 }
                 // Waiting would not mend it, and new runs must still be stored.
                 Err(StoreError::Unreadable(problem)) => self.log.problems.push(problem),
@@ -235,41 +237,45 @@ impl<S: Store> Work<'_, S> {
         }
         let records = self.current.take_in(snapshot);
         for hours in carried {
-            hours.enter(&mut self.current.books, Span { start: as_of, end: snapshot.at });
+            hours.enter(&mut self.current.open_totals, Span { start: as_of, end: snapshot.at });
         }
         Ok(records)
     }
 
     /// Those that are not as the ledger has them.
     async fn read_meters(&mut self) -> Result<Vec<(QuotaMeter, Meter)>, StoreError> {
-        let differing: Vec<_> = self.update.quotas.iter().filter(|it| it.differs_from(&self.current.books)).collect();
+        let differing: Vec<_> =
+            self.update.quotas.iter().filter(|it| it.differs_from(&self.current.open_totals)).collect();
         if differing.is_empty() {
             return Ok(Vec::new());
         }
         let recent = self.recent_days().await?;
         let (days, now) = (self.with_open_days(&recent), self.update.snapshot.at);
-        Ok(differing.into_iter().map(|quota| (quota.clone(), quota.read(&days, &self.current.books, now))).collect())
+        Ok(differing
+            .into_iter()
+            .map(|quota| (quota.clone(), quota.read(&days, &self.current.open_totals, now)))
+            .collect())
     }
 
-    /// Takes the pages that are too old, or that do not fit, off the shelf. `other_bytes` is what the rest takes.
+    /// The pages that are too old, or that do not fit. They count no more. `other_bytes` is what the rest takes.
     async fn pages_to_delete(&mut self, other_bytes: usize) -> Vec<Part> {
-        let (room, shelf) = (self.update.room.saturating_sub(other_bytes), &mut self.current.shelf);
+        let (room, other_objects) = (self.update.room.saturating_sub(other_bytes), &mut self.current.other_objects);
         let must_look = self.update.is_tidying_due || self.copies.home.object().is_none();
-        if shelf.pages_bytes == 0 || (shelf.pages_bytes <= room && !must_look) {
+        if other_objects.pages_bytes == 0 || (other_objects.pages_bytes <= room && !must_look) {
             return Vec::new();
         }
         let Some(mut pages) = self.log.note(self.store.pages().await) else { return Vec::new() };
         pages.sort_by_key(|page| page.as_of);
         if pages.is_empty() {
             // They went with their namespace.
-            shelf.folded_until = shelf.folded_until.max(shelf.paged_until);
+            other_objects.folded_until = other_objects.folded_until.max(other_objects.paged_until);
         }
-        shelf.pages_bytes = pages.iter().map(|page| page.bytes).sum();
+        other_objects.pages_bytes = pages.iter().map(|page| page.bytes).sum();
         let mut parts = Vec::new();
         for page in pages {
-            if shelf.pages_bytes > room || page.as_of < self.update.snapshot.at - RUNS_KEPT {
-                shelf.pages_bytes -= page.bytes;
-                shelf.folded_until = shelf.folded_until.max(page.as_of);
+            if other_objects.pages_bytes > room || page.as_of < self.update.snapshot.at - RUNS_KEPT {
+                other_objects.pages_bytes -= page.bytes;
+                other_objects.folded_until = other_objects.folded_until.max(page.as_of);
                 parts.push(page.part);
             }
         }
@@ -279,13 +285,13 @@ impl<S: Store> Work<'_, S> {
     async fn write(&mut self) -> Result<Option<Stored>, StoreError> {
         let (store, room) = (self.store, self.update.room);
         let mut object = self.current.pack(room);
-        let shelf = self.current.shelf.clone();
-        let pages = self.pages_to_delete(object.bytes - shelf.pages_bytes).await;
-        if self.current.shelf != shelf {
+        let other_objects = self.current.other_objects.clone();
+        let pages = self.pages_to_delete(object.bytes - other_objects.pages_bytes).await;
+        if self.current.other_objects != other_objects {
             object = self.current.pack(room);
         }
         let nothing = Some(Stored { bytes: 0, is_archived: true, has_a_paused_client: false });
-        if self.current.is_empty() && self.current.shelf.pages_bytes == 0 {
+        if self.current.is_empty() && self.current.other_objects.pages_bytes == 0 {
             self.copies.delete(store, self.log).await;
             return Ok(nothing);
         }
@@ -295,7 +301,7 @@ impl<S: Store> Work<'_, S> {
         let is_archive_due = self.update.is_archive_due || unchanged.is_some();
         let object = unchanged.unwrap_or(object);
         let is_at_home = self.copies.put(store, Place::Namespace, &object, self.log).await?;
-        let archived_bytes = object.own_size() + self.current.shelf.totals_bytes;
+        let archived_bytes = object.own_size() + self.current.other_objects.totals_bytes;
         if self.log.is_namespace_gone && room < SMALLEST_ROOM && archived_bytes > room {
             let name = store.name(Place::Archive, Part::Totals);
             self.log.problems.push(format!("{name} is deleted: the cap is too low for this many namespaces"));

@@ -61,7 +61,7 @@ pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Resu
     }
     if by == By::User && format == Format::Table && groups.iter().any(|group| group.name.is_empty()) {
         note(
-            "<unknown> is for runs with no user on record. Users are recorded in namespaces that enforce, or by the label in perUser.label.",
+            "<unknown> is for runs with no user on record. The submitter is recorded only where a quota enforces; elsewhere set perUser.label.",
         );
     }
     if groups.is_empty() && format == Format::Table {

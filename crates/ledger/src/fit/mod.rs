@@ -33,7 +33,7 @@ impl<'a> Candidate<'a> {
 
     pub fn with(usage: &'a Usage, app: AppId, request: &'a Request) -> Self {
         let entry = usage.entry(app);
-        Self { request, app, user: &entry.user, has: entry.account.held_against_limits() }
+        Self { request, app, user: &entry.user, has: entry.account.committed() }
     }
 
     pub fn is_start(&self) -> bool {
@@ -295,12 +295,14 @@ impl<'a> Fit<'a> {
     }
 }
 
-/// Two stalled applications that each took part of their minimum could wait for each other for good. So beside another,
+/// Two applications that each took part of their minimum could wait for each other for good. So beside another,
 /// one goes on only when all of its minimum fits; unless that never can, and it must run on what it gets.
 fn need_at<'r>(level: &Level, request: &'r Request) -> &'r Resources {
     let load = level.load();
     match &request.whole_minimum {
-        Some(whole) if load.stalled_apps > 1 && Lack::of(whole, &load.stalled_drivers, level.ceiling()).is_none() => {
+        Some(whole)
+            if load.incomplete_apps > 1 && Lack::of(whole, &load.incomplete_drivers, level.ceiling()).is_none() =>
+        {
             whole
         }
         _ => &request.cost,

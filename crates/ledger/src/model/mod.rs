@@ -1,13 +1,13 @@
 //! The words that all other modules share. Nothing here decides anything.
 
 mod change;
+mod history_input;
 mod ids;
 mod queue_state;
 mod reason;
 mod request;
 mod rules;
 mod run_times;
-mod sighting;
 mod totals;
 mod windows;
 
@@ -15,9 +15,13 @@ pub use change::{
     Abandoned, Answer, Change, Effect, Eviction, Lookup, Mark, Notice, Outcome, PodRef, Question, Release, RunRef,
     Subject, SubjectKind, Termination,
 };
+pub use history_input::{
+    AppDescription, AppHandle, CpuSample, CpuUse, DeclaredDescription, DriverState, HistoryInput, JobSize,
+    RunDescription, RunEvent,
+};
 pub(crate) use ids::{Age, AppId, LevelId, PodKey, QuotaId, RequestId};
 pub use ids::{PodSet, QuotaKey, RunKey};
-pub use queue_state::{Claim, Ground, Idle, Lending, MAX_CLAIMS, MAX_IDLE, PassedOver, QueueState, Starvation};
+pub use queue_state::{Claim, ClaimKind, Idle, Lending, MAX_CLAIMS, MAX_IDLE, PassedOver, QueueState, Starvation};
 pub use reason::{Lack, Reason};
 pub(crate) use request::{BOOSTED, Hold, IDLE, Kind, Precedence, Request};
 pub(crate) use rules::UserTerms;
@@ -27,9 +31,6 @@ pub use rules::{
 };
 pub(crate) use run_times::JobKind;
 pub use run_times::RunTimes;
-pub use sighting::{
-    AppHandle, AppSighting, CpuSample, CpuUse, DeclaredSighting, DriverState, JobSize, RunEvent, RunSighting, Sighting,
-};
 pub(crate) use totals::{Load, Share};
 pub use totals::{Totals, Unseen};
 pub use windows::{Pause, Window};

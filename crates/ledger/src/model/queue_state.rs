@@ -4,7 +4,7 @@ use sparkquota_footprint::Uid;
 
 use super::{Millis, Preemption, RunTimes};
 
-/// Of each [`Ground`], and of [`Lending`], in one quota. It bounds the status, and the work of each decision.
+/// Of each [`ClaimKind`], and of [`Lending`], in one quota. It bounds the status, and the work of each decision.
 pub const MAX_CLAIMS: usize = 16;
 /// In one quota. Beyond that, an idle application is left alone until it gets a place.
 pub const MAX_IDLE: usize = 100;
@@ -78,14 +78,14 @@ pub struct Lending {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Claim {
     pub pod: Uid,
-    pub ground: Ground,
+    pub kind: ClaimKind,
     pub since: Millis,
     /// How many of its application's held executors it covers, from this one on.
     pub pods: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ground {
+pub enum ClaimKind {
     /// Executors are being evicted for it.
     Preempting,
     /// Room has been kept for it, or it was passed over for too long.

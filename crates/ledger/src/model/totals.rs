@@ -65,13 +65,13 @@ pub(crate) struct Load {
     pub floors: Resources,
     /// The drivers that have executors.
     pub drivers: Resources,
-    /// The drivers of the stalled applications.
-    pub stalled_drivers: Resources,
+    /// The drivers of the incomplete applications.
+    pub incomplete_drivers: Resources,
     pub running_apps: i64,
     pub unqueued_apps: i64,
     /// Applications that lack some of their minimum executors, and whose floor is too small for them; or that lack
     /// the first executor of a resource profile.
-    pub stalled_apps: i64,
+    pub incomplete_apps: i64,
     /// Applications that are started or in line.
     pub active_apps: i64,
 }
@@ -90,10 +90,10 @@ impl Load {
         merge(&mut self.unqueued, &other.unqueued);
         merge(&mut self.floors, &other.floors);
         merge(&mut self.drivers, &other.drivers);
-        merge(&mut self.stalled_drivers, &other.stalled_drivers);
+        merge(&mut self.incomplete_drivers, &other.incomplete_drivers);
         self.running_apps += sign * other.running_apps;
         self.unqueued_apps += sign * other.unqueued_apps;
-        self.stalled_apps += sign * other.stalled_apps;
+        self.incomplete_apps += sign * other.incomplete_apps;
         self.active_apps += sign * other.active_apps;
     }
 }

@@ -6,7 +6,7 @@ use sparkquota_footprint::Resources;
 
 use super::UserLimits;
 use crate::fit::{Candidate, Fit, Kept, Patience, keeps_entitlement};
-use crate::model::{BOOSTED, Ground, HashMap, IDLE, Kind, Ordering, RequestId, Share};
+use crate::model::{BOOSTED, ClaimKind, HashMap, IDLE, Kind, Ordering, RequestId, Share};
 use crate::usage::{Line, Position, Rank};
 
 /// Under `Fair`, half of a quota is for starting jobs: while its floors, with `more`, take less, no application grows
@@ -75,10 +75,10 @@ fn by_ordering(line: &Line, with_starts: bool, defers_growth: bool) -> impl Iter
     })
 }
 
-/// The requests in line that the quota's claims of this ground are for, oldest claim first.
-pub(super) fn claimants(fit: &Fit, ground: Ground) -> impl Iterator<Item = RequestId> {
+/// The requests in line that the quota's claims of this kind are for, oldest claim first.
+pub(super) fn claimants(fit: &Fit, kind: ClaimKind) -> impl Iterator<Item = RequestId> {
     let usage = fit.usage();
-    let claims = fit.quota().queue_state().claims.iter().filter(move |claim| claim.ground == ground);
+    let claims = fit.quota().queue_state().claims.iter().filter(move |claim| claim.kind == kind);
     let requests = claims.filter_map(|claim| usage.request_for(claim.pod));
     requests.filter(|id| usage.quota_of(id.app) == Some(fit.id()) && usage.request(*id).is_in_line())
 }
@@ -86,7 +86,7 @@ pub(super) fn claimants(fit: &Fit, ground: Ground) -> impl Iterator<Item = Reque
 /// The starts and the growth that have a claim for having waited, each with its priority; in order.
 fn waited_claims(fit: &Fit) -> Vec<(i32, RequestId)> {
     let mut claimed = Vec::new();
-    for id in claimants(fit, Ground::Waited) {
+    for id in claimants(fit, ClaimKind::Waited) {
         let request = fit.usage().request(id);
         if matches!(request.kind, Kind::Start | Kind::Growth) {
             claimed.push((request.priority, id));

@@ -7,7 +7,7 @@ use sparkquota_footprint::Resource;
 use super::in_quota::{boosted, claimants, entitled, in_order};
 use super::loans::Loans;
 use crate::fit::{Candidate, Fit, Kept, Obstacle, Patience, Scope, keeps_room_until};
-use crate::model::{Ground, Hold, Kind, Lack, LevelId, MAX_CLAIMS, Millis, Precedence, RequestId, earliest};
+use crate::model::{ClaimKind, Hold, Kind, Lack, LevelId, MAX_CLAIMS, Millis, Precedence, RequestId, earliest};
 use crate::usage::Usage;
 
 /// spark-submit creates the ConfigMap up to 1.3 s after the driver, whose creation time is rounded down to a second.
@@ -133,7 +133,7 @@ impl<'a, 'f> Walk<'a, 'f> {
 
     /// The room that evictions free is kept at every level, and for as long as they take.
     fn preempting(&mut self, fit: &Fit<'a>) -> Flow {
-        for id in claimants(fit, Ground::Preempting) {
+        for id in claimants(fit, ClaimKind::Preempting) {
             if let Some(obstacle) = self.try_release(fit, id)?
                 && let Obstacle::NoRoom(scope, lack) = obstacle
             {
@@ -183,7 +183,7 @@ impl<'a, 'f> Walk<'a, 'f> {
         if fit.level().parent().is_none() {
             return Flow::Continue(());
         }
-        let mut left = claimants(fit, Ground::Waited).collect::<Vec<_>>();
+        let mut left = claimants(fit, ClaimKind::Waited).collect::<Vec<_>>();
         let fair_share = fit.level().fair_share().to_resources();
         let unused = self.usage.tree().unused(fit.quota().level(), &fair_share).unwrap_or_default();
         for (id, patience) in in_order(fit, true) {

@@ -1,7 +1,7 @@
 //! Who gets a claim for having waited, and when a claim ends.
 
 use crate::fit::Fit;
-use crate::model::{Age, Claim, Ground, Kind, Lending, MAX_CLAIMS, Millis, PassedOver, QueueState, RequestId};
+use crate::model::{Age, Claim, ClaimKind, Kind, Lending, MAX_CLAIMS, Millis, PassedOver, QueueState, RequestId};
 use crate::usage::Usage;
 
 /// Shares alone would never serve a team of weight 0, or a user whose stream has their whole share. Any sooner, and
@@ -9,7 +9,7 @@ use crate::usage::Usage;
 const PASSED_OVER_FOR: Millis = 1_800_000;
 
 fn has_space(state: &QueueState) -> bool {
-    state.claims.iter().filter(|claim| claim.ground == Ground::Waited).count() < MAX_CLAIMS
+    state.claims.iter().filter(|claim| claim.kind == ClaimKind::Waited).count() < MAX_CLAIMS
 }
 
 fn has_claim(state: &QueueState, usage: &Usage, id: RequestId) -> bool {
@@ -17,7 +17,7 @@ fn has_claim(state: &QueueState, usage: &Usage, id: RequestId) -> bool {
 }
 
 fn grant(state: &mut QueueState, usage: &Usage, id: RequestId) {
-    state.claims.push(Claim { pod: usage.request(id).pod.uid, ground: Ground::Waited, since: usage.now(), pods: 1 });
+    state.claims.push(Claim { pod: usage.request(id).pod.uid, kind: ClaimKind::Waited, since: usage.now(), pods: 1 });
 }
 
 /// Room is being kept for this request. As others' jobs end their shares fall, and they would come first and take that

@@ -79,7 +79,7 @@ impl Scheduler {
         self.effects.extend(usage.take_abandoned().into_iter().map(|driver| Effect::Abandoned(Box::new(driver))));
         self.is_unfinished = true;
         for _ in 0..STEPS_PER_RUN {
-            usage.book_changes();
+            usage.assess_changes();
             while let Some(root) = usage.pop_dirty_root() {
                 self.admit_at.bring_forward(root, now);
                 let due = self.pacing(root).next_review.max(now);
@@ -101,7 +101,7 @@ impl Scheduler {
                 break;
             }
         }
-        usage.book_changes();
+        usage.assess_changes();
         std::mem::take(&mut self.effects)
     }
 

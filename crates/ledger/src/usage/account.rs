@@ -96,7 +96,7 @@ impl Account {
     }
 
     /// Its `used + reserved`, as its requests are checked against. Under `Observe` it has no requests, and this is 0.
-    pub fn held_against_limits(&self) -> &Resources {
+    pub fn committed(&self) -> &Resources {
         self.enforced.as_ref().map_or(const { &Resources::ZERO }, |enforced| &enforced.load.committed)
     }
 

@@ -9,7 +9,7 @@ use super::line::Line;
 use super::quota::Quota;
 use super::smallest::{Costs, Smallest};
 use super::tree::{Level, Tree};
-use crate::model::{Age, Ground, LevelId, Millis, Precedence, Share};
+use crate::model::{Age, ClaimKind, LevelId, Millis, Precedence, Share};
 
 /// Lower goes first. Each precedence uses some of the fields, and leaves the others at 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,10 +102,10 @@ impl Agenda {
                 list(root, Precedence::Minimum, by_age(age));
             }
 
-            for (ground, precedence) in
-                [(Ground::Preempting, Precedence::Preempting), (Ground::Waited, Precedence::Claimant)]
+            for (kind, precedence) in
+                [(ClaimKind::Preempting, Precedence::Preempting), (ClaimKind::Waited, Precedence::Claimant)]
             {
-                if let Some(claim) = quota.queue_state().claims.iter().find(|claim| claim.ground == ground) {
+                if let Some(claim) = quota.queue_state().claims.iter().find(|claim| claim.kind == kind) {
                     list(root, precedence, Order { claimed_since: claim.since, ..by_age(line.head_age()) });
                 }
             }

@@ -344,8 +344,8 @@ impl<'a> Assessment<'a> {
         let lacks_a_profile = run.count(GroupKind::Running) > 0
             && run.groups(GroupKind::Held).any(|it| has_none_of_profile(run, it.sample().profile));
         if progress.is_floor_too_small || lacks_a_profile {
-            self.load.stalled_apps += 1;
-            self.load.stalled_drivers += &sizes.base;
+            self.load.incomplete_apps += 1;
+            self.load.incomplete_drivers += &sizes.base;
         }
         if run.inquiry().is_owner_gone() {
             return;

@@ -1,6 +1,6 @@
 //! A check for tests.
 
-use super::{Booked, Line, Usage};
+use super::{Line, PlacedEntry, Usage};
 use crate::model::{Load, RequestId, Totals};
 
 impl Usage {
@@ -10,12 +10,12 @@ impl Usage {
         for (id, quota) in self.quotas.iter() {
             let (mut totals, mut load, mut requests) = (Totals::default(), Load::default(), Vec::new());
             for app in quota.apps() {
-                let (booked, fresh) = (&self.books[app], self.assess(app));
-                let same = |it: &Booked| (it.quota, &it.entry.account) == (Some(id), &booked.entry.account);
+                let (placed, fresh) = (&self.entries[app], self.assess(app));
+                let same = |it: &PlacedEntry| (it.quota, &it.entry.account) == (Some(id), &placed.entry.account);
                 assert!(fresh.as_ref().is_some_and(same), "an account of {} is out of date", quota.key());
-                totals.add(&booked.entry.account.totals);
-                load.add(&booked.entry.account.load());
-                requests.extend((0..booked.entry.account.requests.len()).map(|index| RequestId { app, index }));
+                totals.add(&placed.entry.account.totals);
+                load.add(&placed.entry.account.load());
+                requests.extend((0..placed.entry.account.requests.len()).map(|index| RequestId { app, index }));
             }
             let level = &self.tree[quota.level()];
             assert_eq!((level.totals(), level.load()), (&totals, &load), "sums of {}", quota.key());

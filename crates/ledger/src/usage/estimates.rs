@@ -41,7 +41,7 @@ impl Usage {
     /// will take. Only a leader learns; the others read its status.
     pub(super) fn learn_run_time(&mut self, ending: &PodFacts) {
         let Some(exit) = ending.shape.fate.exit.filter(|exit| exit.has_succeeded && self.is_leading()) else { return };
-        self.book_changes();
+        self.assess_changes();
         if let Some(driver) = self.workloads.pods().get(PodKey::spark(ending.uid))
             && driver.state.is_charged()
             && let Some(quota) = self.quota_of(driver.app)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sparkquota_footprint::Footprint;
 use sparkquota_footprint::launcher::Declared;
 
-use super::{Account, Booked, Entry, Usage, quotas};
+use super::{Account, Entry, PlacedEntry, Usage, quotas};
 use crate::model::{JobKind, QuotaId, RequestId, Share};
 
 impl Usage {
@@ -33,10 +33,10 @@ impl Usage {
         let (kind, expected_seconds) =
             (JobKind::of(&user, &declared.app.id), self.stated_seconds(Some(declared), None));
         let entry = Entry { user, lead: None, share: Share::default(), account, kind, expected_seconds };
-        self.book(app, Some(Booked { quota: Some(quota), namespace, entry }));
+        self.replace_entry(app, Some(PlacedEntry { quota: Some(quota), namespace, entry }));
         let seen = look(self, RequestId { app, index: 0 });
         self.workloads.mark_dirty(app);
-        self.book_changes();
+        self.assess_changes();
         seen
     }
 }

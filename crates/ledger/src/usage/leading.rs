@@ -1,4 +1,4 @@
-//! What only a leader asks of the books: what to look at next, and its own writes that the watch has not shown yet.
+//! What only a leader asks of the usage: what to look at next, and its own writes that the watch has not shown yet.
 
 use sparkquota_footprint::launcher::gateway::Gateway;
 use sparkquota_footprint::{Role, Stamp, Uid};
@@ -66,7 +66,7 @@ impl Usage {
         self.stranded.first().copied()
     }
 
-    /// These three are a leader's writes that the watch has not shown yet. [`Usage::book_changes`] must follow.
+    /// These three are a leader's writes that the watch has not shown yet. [`Usage::assess_changes`] must follow.
     pub fn assume_released(&mut self, pod: PodKey, stamp: Option<Stamp>) {
         self.workloads.assume_released(pod, stamp, self.now);
     }
@@ -106,7 +106,7 @@ impl Usage {
         for app in self.refused.clone() {
             self.set_refused(app, false);
         }
-        self.book_changes();
+        self.assess_changes();
         for quota in self.quotas.iter().map(|(id, _)| id).collect::<Vec<_>>() {
             self.set_queue_state(quota, QueueState::default());
         }

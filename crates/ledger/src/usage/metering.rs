@@ -25,7 +25,7 @@ impl Usage {
 
     /// Takes up a quota's meter as the last leader stored it in the status.
     pub fn resume_meter(&mut self, id: QuotaId, stored: Option<Meter>) {
-        self.book_changes();
+        self.assess_changes();
         let (quota, pods) = (&self.quotas[id], self.workloads.pods());
         let all = quota.apps().flat_map(|app| self.workloads[app].pods()).map(|key| &pods[key]);
         let charged = all.filter(|pod| pod.state.is_charged()).map(|pod| (&pod.shape().size, pod.charged_since()));

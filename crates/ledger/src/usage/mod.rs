@@ -14,6 +14,7 @@ mod check;
 mod controls;
 mod endings;
 mod estimates;
+mod for_history;
 mod idleness;
 mod imagined;
 mod leading;
@@ -22,7 +23,6 @@ mod meter;
 mod metering;
 mod quota;
 mod quotas;
-mod sightings;
 mod smallest;
 mod timeline;
 mod tree;
@@ -55,14 +55,14 @@ pub(crate) use workloads::{App, GroupKind, Run, State, Workloads};
 
 use crate::deadlines::Deadlines;
 use crate::model::{
-    Abandoned, AppId, BOOSTED, Change, HashMap, JobKind, LevelId, Lookup, Millis, PodKey, Precedence, QueueState,
-    QuotaId, QuotaKey, QuotaRules, Request, RequestId, Share, Sighting, Totals, Unseen, earliest,
+    Abandoned, AppId, BOOSTED, Change, HashMap, HistoryInput, JobKind, LevelId, Lookup, Millis, PodKey, Precedence,
+    QueueState, QuotaId, QuotaKey, QuotaRules, Request, RequestId, Share, Totals, Unseen, earliest,
 };
 
 /// A watch that is not interrupted shows a new pod within this time.
 const NEW_FOR: Millis = 2000;
 
-struct Booked {
+struct PlacedEntry {
     /// `None` if it matches no quota.
     quota: Option<QuotaId>,
     namespace: Arc<str>,
@@ -78,12 +78,12 @@ pub(crate) struct Usage {
     quotas: Quotas,
     tree: Tree,
     agenda: Agenda,
-    books: SecondaryMap<AppId, Box<Booked>>,
+    entries: SecondaryMap<AppId, Box<PlacedEntry>>,
     /// By namespace: the Spark that matches no quota.
     unmatched: HashMap<Arc<str>, Box<Totals>>,
     timelines: Cache<(LevelId, Measure), Timeline>,
     endings: Cache<LevelId, Endings>,
-    /// Counts the changes to the books.
+    /// Counts the changes to the entries.
     revision: u64,
     lookups_due: Deadlines<AppId>,
     meters_due: Deadlines<QuotaId>,
@@ -98,7 +98,7 @@ pub(crate) struct Usage {
     /// Those that a leader has yet to tell of. `None` on a standby.
     abandoned: Option<Vec<Abandoned>>,
     /// Those that history has yet to take. `None` where no history is kept.
-    sightings: Option<Vec<Sighting>>,
+    history_inputs: Option<Vec<HistoryInput>>,
 
     /// Since each was last taken: the quotas whose own figures changed, the levels at which a request may have come to
     /// fit, and the applications whose requests changed.
@@ -137,11 +137,11 @@ impl Usage {
     }
 
     pub fn entry(&self, app: AppId) -> &Entry {
-        &self.books[app].entry
+        &self.entries[app].entry
     }
 
     pub fn quota_of(&self, app: AppId) -> Option<QuotaId> {
-        self.books.get(app)?.quota
+        self.entries.get(app)?.quota
     }
 
     pub fn request(&self, id: RequestId) -> &Request {
@@ -152,7 +152,7 @@ impl Usage {
     pub fn request_for(&self, pod: Uid) -> Option<RequestId> {
         let key = PodKey::spark(pod);
         let app = self.workloads.pods().get(key)?.app;
-        let index = self.books.get(app)?.entry.account.requests.iter().position(|request| request.pod == key)?;
+        let index = self.entries.get(app)?.entry.account.requests.iter().position(|request| request.pod == key)?;
         Some(RequestId { app, index })
     }
 
@@ -182,14 +182,14 @@ impl Usage {
             Change::Pod(facts) => {
                 if facts.phase != Phase::Live {
                     self.note_if_abandoned(facts.uid);
-                    self.sight_before_end(facts.uid);
+                    self.describe_before_end(facts.uid);
                     self.learn_run_time(&facts);
                 }
                 self.workloads.put_pod(*facts, now);
             }
             Change::PodGone(set, uid) => {
                 self.note_if_abandoned(uid);
-                self.sight_before_end(uid);
+                self.describe_before_end(uid);
                 self.workloads.remove_pod(PodKey { set, uid }, now);
             }
             Change::Relisting(set) => self.workloads.begin_list(set),
@@ -206,10 +206,10 @@ impl Usage {
         }
     }
 
-    /// What changed earlier is booked first, so that the meters bill it from then.
+    /// What changed earlier is assessed first, so that the meters bill it from then.
     fn advance(&mut self, now: Millis) {
         if now > self.now {
-            self.book_changes();
+            self.assess_changes();
             self.now = now;
         }
     }
@@ -221,9 +221,9 @@ impl Usage {
         self.workloads.expire(self.now);
         // A new ceiling changes accounts, and accounts change who is active and so the shares.
         self.settle_tree();
-        self.book_changes();
+        self.assess_changes();
         self.settle_tree();
-        self.book_changes();
+        self.assess_changes();
         while let Some(quota) = self.meters_due.pop_due(self.now) {
             self.advance_meter(quota);
             self.schedule_meter(quota);
@@ -265,17 +265,17 @@ impl Usage {
     }
 
     /// Assesses the applications that changed.
-    pub fn book_changes(&mut self) {
+    pub fn assess_changes(&mut self) {
         self.tell_events();
         while let Some(app) = self.workloads.pop_dirty() {
-            let booked = self.assess(app);
-            self.book(app, booked);
+            let placed = self.assess(app);
+            self.replace_entry(app, placed);
             self.tell_of(app);
         }
     }
 
     /// `None` if it is gone.
-    fn assess(&self, id: AppId) -> Option<Booked> {
+    fn assess(&self, id: AppId) -> Option<PlacedEntry> {
         let (app, pods) = (self.workloads.get(id)?, self.workloads.pods());
         let lead = app.lead(pods).map(|key| &pods[key]);
         let quota = self.quotas.charged_for(app, lead);
@@ -288,7 +288,7 @@ impl Usage {
             }
             _ => Account::observed(app, pods, self.refused.contains(&id)),
         };
-        let user = match self.books.get(id) {
+        let user = match self.entries.get(id) {
             Some(old) if *old.entry.user == *user => old.entry.user.clone(),
             _ => user.into(),
         };
@@ -303,35 +303,41 @@ impl Usage {
         let is_boosted = rules.is_some_and(|rules| controls::boost(rules, app).is_some());
         let lead = lead.map(|pod| (if is_boosted { BOOSTED } else { pod.shape().priority }, pod.age));
         let entry = Entry { user, lead, share, account, kind, expected_seconds };
-        Some(Booked { quota, namespace: app.namespace().clone(), entry })
+        Some(PlacedEntry { quota, namespace: app.namespace().clone(), entry })
     }
 
     /// Takes the application's old entry out of every sum, and puts the new one in.
-    fn book(&mut self, app: AppId, new: Option<Booked>) {
+    fn replace_entry(&mut self, app: AppId, new: Option<PlacedEntry>) {
         self.revision += 1;
-        let old = self.books.remove(app);
+        let old = self.entries.remove(app);
         match (&old, &new) {
-            (Some(old), Some(new)) if old.quota == new.quota => self.book_at(app, old, Some(old), Some(new)),
+            (Some(old), Some(new)) if old.quota == new.quota => self.replace_entry_at(app, old, Some(old), Some(new)),
             _ => {
-                old.iter().for_each(|old| self.book_at(app, old, Some(old), None));
-                new.iter().for_each(|new| self.book_at(app, new, None, Some(new)));
+                old.iter().for_each(|old| self.replace_entry_at(app, old, Some(old), None));
+                new.iter().for_each(|new| self.replace_entry_at(app, new, None, Some(new)));
             }
         }
         let account = new.as_ref().map(|new| &new.entry.account);
         self.lookups_due.set(app, account.and_then(|account| Some(account.lookup.as_ref()?.0)));
         set_membership(&mut self.stranded, app, account.is_some_and(|account| account.is_stranded));
         set_membership(&mut self.dirty_requests, app, account.is_some_and(|account| !account.requests.is_empty()));
-        let is_enforced = |it: &Booked| it.quota.is_some_and(|quota| self.quotas[quota].rules().enforce);
+        let is_enforced = |it: &PlacedEntry| it.quota.is_some_and(|quota| self.quotas[quota].rules().enforce);
         if self.is_leading() && (new.as_ref().is_some_and(is_enforced) || self.taking_back.contains(&app)) {
             self.dirty_apps.insert(app);
         }
         if let Some(new) = new {
-            self.books.insert(app, Box::new(new));
+            self.entries.insert(app, Box::new(new));
         }
     }
 
     /// Both entries are charged where `place` is.
-    fn book_at(&mut self, app: AppId, place: &Booked, old: Option<&Booked>, new: Option<&Booked>) {
+    fn replace_entry_at(
+        &mut self,
+        app: AppId,
+        place: &PlacedEntry,
+        old: Option<&PlacedEntry>,
+        new: Option<&PlacedEntry>,
+    ) {
         let (old, new) = (old.map(|it| &it.entry), new.map(|it| &it.entry));
         let Some(id) = place.quota else {
             // Pods that are not Spark's count only for a quota that asks.
@@ -346,8 +352,8 @@ impl Usage {
         };
         self.advance_meter(id);
         let level = self.quotas[id].level();
-        self.tree.book(level, old.map(|old| &old.account), new.map(|new| &new.account));
-        self.quotas[id].book(app, old, new, self.tree[level].ceiling());
+        self.tree.replace_entry(level, old.map(|old| &old.account), new.map(|new| &new.account));
+        self.quotas[id].replace_entry(app, old, new, self.tree[level].ceiling());
         if !self.quotas[id].rules().budget.allowance.is_empty() {
             self.schedule_meter(id);
         }
@@ -373,12 +379,12 @@ impl Usage {
         }
         let old_calendar = known.map(|id| &self.quotas[id].rules().budget.calendar);
         if rules.as_ref().is_some_and(|rules| Some(&rules.budget.calendar) != old_calendar) {
-            self.tell(Sighting::MeterReset(key.clone()));
+            self.tell(HistoryInput::MeterReset(key.clone()));
         }
         if let Some(id) = known {
             self.advance_meter(id);
             for app in self.quotas[id].apps().collect::<Vec<_>>() {
-                self.book(app, None);
+                self.replace_entry(app, None);
             }
             let level = self.quotas[id].level();
             self.dirty_levels.remove(&level);
@@ -449,7 +455,7 @@ impl Usage {
         {
             lookups.extend(self.workloads[app].run(&key).and_then(|run| self.workloads.lookup(app, run)));
             self.workloads.mark_asked(app, &key);
-            self.book_changes();
+            self.assess_changes();
         }
         lookups
     }

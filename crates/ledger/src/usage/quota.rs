@@ -13,7 +13,7 @@ use crate::model::{
     UserTerms,
 };
 
-/// An application as it stands in the books.
+/// An application as it was last assessed.
 pub(crate) struct Entry {
     /// Empty if it is unknown.
     pub user: Arc<str>,
@@ -163,7 +163,7 @@ impl Quota {
     }
 
     /// Takes an application's old entry out, and puts its new one in.
-    pub(super) fn book(&mut self, app: AppId, old: Option<&Entry>, new: Option<&Entry>, ceiling: &Limits) {
+    pub(super) fn replace_entry(&mut self, app: AppId, old: Option<&Entry>, new: Option<&Entry>, ceiling: &Limits) {
         let update = |set: &mut BTreeSet<AppId>, belongs: fn(&Account) -> bool| {
             let belongs = |entry: Option<&Entry>| entry.is_some_and(|entry| belongs(&entry.account));
             match (belongs(old), belongs(new)) {

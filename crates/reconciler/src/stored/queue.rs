@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 use sparkquota_crd::{self as crd, SparkQuotaStatus, StarvedSince};
 use sparkquota_footprint::Uid;
 use sparkquota_ledger::{
-    Claim, Ground, Idle, Lending, MAX_CLAIMS, MAX_IDLE, Millis, PassedOver, QueueState, RunTimes, Starvation,
+    Claim, ClaimKind, Idle, Lending, MAX_CLAIMS, MAX_IDLE, Millis, PassedOver, QueueState, RunTimes, Starvation,
 };
 
 use crate::clock::timestamp;
@@ -36,7 +36,7 @@ pub(crate) fn store(status: &mut SparkQuotaStatus, state: &QueueState) {
     for claim in &state.claims {
         status.claims.push(crd::Claim {
             pod_uid: claim.pod.to_string(),
-            preempting: claim.ground == Ground::Preempting,
+            preempting: claim.kind == ClaimKind::Preempting,
             since: stored(claim.since),
             pods: claim.pods.into(),
         });
@@ -61,8 +61,8 @@ pub(crate) fn read(status: &SparkQuotaStatus) -> QueueState {
     }
     for claim in status.claims.iter().take(2 * MAX_CLAIMS) {
         if let (Some(pod), Ok(pods)) = (Uid::parse(&claim.pod_uid), u32::try_from(claim.pods)) {
-            let ground = if claim.preempting { Ground::Preempting } else { Ground::Waited };
-            state.claims.push(Claim { pod, ground, since: millis(&claim.since), pods });
+            let kind = if claim.preempting { ClaimKind::Preempting } else { ClaimKind::Waited };
+            state.claims.push(Claim { pod, kind, since: millis(&claim.since), pods });
         }
     }
     state

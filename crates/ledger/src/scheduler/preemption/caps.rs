@@ -3,7 +3,7 @@
 use sparkquota_footprint::Resource;
 
 use super::Plan;
-use super::spare::{Reluctance, Spare};
+use super::spare::{Spare, VictimTier};
 use crate::model::{AppId, earliest};
 use crate::scheduler::past_evictions::PastEvictions;
 use crate::usage::Usage;
@@ -20,7 +20,7 @@ pub(in crate::scheduler) fn plan_for_cap(usage: &Usage, id: AppId, past: &PastEv
     let why = format!("its application was capped at {} executor(s) {}", cap.executors, cap.control);
     let mut spare = Spare::of(usage, id, past);
     while plan.evictions.len() < excess {
-        let Some(victim) = spare.newest(usage, &Resource::Pods, Reluctance::Refused, past) else {
+        let Some(victim) = spare.newest(usage, &Resource::Pods, VictimTier::Refused, past) else {
             // A release that is under way is no victim yet, and its end changes nothing that would bring us back.
             let is_releasing = app.pods().any(|key| pods[key].assumed);
             plan.retry_at = earliest(past.next_retry(usage.now()), is_releasing.then(|| usage.now() + 1000));

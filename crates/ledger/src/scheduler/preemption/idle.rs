@@ -2,8 +2,8 @@
 
 use sparkquota_footprint::Limits;
 
-use super::round::{Ground, Round, Short};
-use super::spare::{Reluctance, Victim};
+use super::round::{Justification, Round, Shortage};
+use super::spare::{Victim, VictimTier};
 use crate::fit::{Candidate, Fit};
 use crate::model::{AppId, Kind, LevelId, Millis, QuotaId, RequestId, earliest};
 use crate::usage::{Activity, Usage};
@@ -62,7 +62,7 @@ impl IdleApps {
     }
 }
 
-impl<'a> Ground<'a> for IdleApps {
+impl<'a> Justification<'a> for IdleApps {
     fn allows_another(&self, _: &Round<'a>, _: Candidate<'a>) -> bool {
         true
     }
@@ -71,19 +71,19 @@ impl<'a> Ground<'a> for IdleApps {
         &mut self,
         round: &mut Round<'a>,
         candidate: Candidate<'a>,
-        short: Short<'a, '_>,
+        shortage: Shortage<'a, '_>,
     ) -> Option<(Victim, String)> {
         let usage = round.usage();
-        if short.reluctance == Reluctance::IntoItsFloor {
+        if shortage.tier == VictimTier::IntoItsFloor {
             return None;
         }
         let asker = Fit::new(usage, usage.quota_of(candidate.app)?);
-        let full = short.scope.level(&asker);
+        let full = shortage.scope.level(&asker);
         for holder in self.holders.iter().filter(|holder| holder.app != candidate.app) {
             let is_below = usage.tree().path(usage.quotas()[holder.quota].level()).any(|level| level == full);
             if is_below
-                && short.scope.includes(holder.quota, &usage.entry(holder.app).user)
-                && let Some(victim) = round.newest_spare(holder.app, short)
+                && shortage.scope.includes(holder.quota, &usage.entry(holder.app).user)
+                && let Some(victim) = round.newest_spare(holder.app, shortage)
             {
                 let (idle, quota) = ((usage.now() - holder.since) / 1000, asker.quota().key());
                 return Some((

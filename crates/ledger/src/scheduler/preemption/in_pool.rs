@@ -1,7 +1,7 @@
 //! Evictions for a quota that is starved of its guarantee or its fair share.
 
-use super::round::{Ground, Round, Short, per_round};
-use super::spare::{Reluctance, Victim};
+use super::round::{Justification, Round, Shortage, per_round};
+use super::spare::{Victim, VictimTier};
 use crate::fit::{Candidate, Fit, Scope};
 use crate::model::{Lack, LevelId, Share};
 use crate::scheduler::starvation::{Entitlement, starved};
@@ -30,7 +30,7 @@ struct BelowEntitlement<'a, 'f> {
     pool: LevelId,
 }
 
-impl<'a> Ground<'a> for BelowEntitlement<'a, '_> {
+impl<'a> Justification<'a> for BelowEntitlement<'a, '_> {
     /// The quota must be within its entitlement afterwards, and a victim's above its own before. Then the victim's
     /// replacement is never entitled to take the room back.
     fn allows_another(&self, round: &Round<'a>, candidate: Candidate<'a>) -> bool {
@@ -40,16 +40,21 @@ impl<'a> Ground<'a> for BelowEntitlement<'a, '_> {
     }
 
     /// The nearest neighbours first, and none beyond the pools that ask for preemption.
-    fn victim(&mut self, round: &mut Round<'a>, _: Candidate<'a>, short: Short<'a, '_>) -> Option<(Victim, String)> {
-        let Scope::Room(full) = short.scope else { return None };
-        if short.reluctance == Reluctance::IntoItsFloor && self.entitlement != Entitlement::Guarantee {
+    fn victim(
+        &mut self,
+        round: &mut Round<'a>,
+        _: Candidate<'a>,
+        shortage: Shortage<'a, '_>,
+    ) -> Option<(Victim, String)> {
+        let Scope::Room(full) = shortage.scope else { return None };
+        if shortage.tier == VictimTier::IntoItsFloor && self.entitlement != Entitlement::Guarantee {
             return None;
         }
         let tree = round.usage().tree();
         for own in tree.path(self.fit.quota().level()).take_while(|level| *level != full) {
             let pool =
                 tree[own].parent().filter(|pool| tree[*pool].preemption().policy >= self.entitlement.policy())?;
-            if let Some(victim) = self.take_below(round, pool, Some(own), short) {
+            if let Some(victim) = self.take_below(round, pool, Some(own), shortage) {
                 let what = if self.entitlement == Entitlement::Guarantee { "guarantee" } else { "fair share" };
                 return Some((victim, format!("quota {} needs the room to reach its {what}", self.fit.quota().key())));
             }
@@ -65,13 +70,13 @@ impl<'a> BelowEntitlement<'a, '_> {
         round: &mut Round<'a>,
         pool: LevelId,
         except: Option<LevelId>,
-        short: Short,
+        shortage: Shortage,
     ) -> Option<Victim> {
         let (usage, tree) = (round.usage(), round.usage().tree());
         let mut above = Vec::new();
         for &member in tree[pool].children().iter().filter(|member| Some(**member) != except) {
-            let has = round.load(member).get(short.resource);
-            let entitled = self.entitlement.of(&tree[member]).get(short.resource);
+            let has = round.load(member).get(shortage.resource);
+            let entitled = self.entitlement.of(&tree[member]).get(shortage.resource);
             if has > entitled {
                 above.push((Share::of(has, entitled), has, member));
             }
@@ -80,9 +85,9 @@ impl<'a> BelowEntitlement<'a, '_> {
         above.into_iter().rev().find_map(|(.., member)| match tree[member].quota() {
             Some(quota) => {
                 let apps = usage.quotas()[quota].apps_with_spare_executors();
-                apps.filter_map(|app| round.newest_spare(app, short)).max_by_key(|victim| victim.age)
+                apps.filter_map(|app| round.newest_spare(app, shortage)).max_by_key(|victim| victim.age)
             }
-            None => self.take_below(round, member, None, short),
+            None => self.take_below(round, member, None, shortage),
         })
     }
 }

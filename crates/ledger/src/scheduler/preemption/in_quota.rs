@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use sparkquota_footprint::Resources;
 
-use super::round::{Ground, Round, Short, per_round};
-use super::spare::{Reluctance, Victim};
+use super::round::{Justification, Round, Shortage, per_round};
+use super::spare::{Victim, VictimTier};
 use crate::fit::{Candidate, Fit, Kept, Scope};
 use crate::model::{Age, AppId, Kind, Lack, Millis, Ordering, Policy, Preemption, Share, WEIGHT_ONE};
 use crate::order::{self, UserLimits};
@@ -38,13 +38,13 @@ pub(super) fn serve<'a>(round: &mut Round<'a>, fit: &Fit<'a>, terms: Terms) -> O
     let usage = fit.usage();
     let cap = per_round(fit.level().ceiling(), terms.preemption.max_per_round_percent);
     let (holders, foremost) = (Vec::new(), Vec::new());
-    let mut ground = WithinQuota { fit, terms, limits: UserLimits::of(fit), holders, foremost, listed_at: None };
+    let mut justification = WithinQuota { fit, terms, limits: UserLimits::of(fit), holders, foremost, listed_at: None };
     let mut first = None;
     for (id, _) in order::in_order(fit, fit.check_start(&Kept::default()).is_ok()).take(MOST_REQUESTS) {
         let candidate = Candidate::of(usage, id);
-        match ground.due(round, candidate) {
+        match justification.due(round, candidate) {
             Some(due) if due > usage.now() => round.retry_at(due),
-            Some(_) if round.serve(fit, id, &mut ground, &cap, true) => {
+            Some(_) if round.serve(fit, id, &mut justification, &cap, true) => {
                 first = first.or(Some(candidate.request.since()))
             }
             _ => {}
@@ -101,7 +101,7 @@ impl<'a> WithinQuota<'a, '_> {
         let user_share = user.map_or(Share::default(), |user| user.standing.share);
         let mut party = Party { app, user: &entry.user, priority, user_share, app_share: entry.share };
         if !more.is_zero() || round.kept().room(Scope::User(self.fit.id(), party.user)).is_some() {
-            let has = round.kept().on_top_of(Scope::App(app), entry.account.held_against_limits());
+            let has = round.kept().on_top_of(Scope::App(app), entry.account.committed());
             let weight = user.map_or(WEIGHT_ONE, |user| user.terms.weight);
             party.app_share = Share::dominant(&(&has + more), ceiling);
             party.user_share = Share::dominant(&(&self.user_has(round, party.user) + more), ceiling).per_weight(weight);
@@ -217,7 +217,7 @@ impl<'a> WithinQuota<'a, '_> {
     }
 }
 
-impl<'a> Ground<'a> for WithinQuota<'a, '_> {
+impl<'a> Justification<'a> for WithinQuota<'a, '_> {
     fn allows_another(&self, _: &Round<'a>, _: Candidate<'a>) -> bool {
         true
     }
@@ -226,19 +226,19 @@ impl<'a> Ground<'a> for WithinQuota<'a, '_> {
         &mut self,
         round: &mut Round<'a>,
         candidate: Candidate<'a>,
-        short: Short<'a, '_>,
+        shortage: Shortage<'a, '_>,
     ) -> Option<(Victim, String)> {
-        if short.reluctance == Reluctance::IntoItsFloor {
+        if shortage.tier == VictimTier::IntoItsFloor {
             return None;
         }
         self.list_holders(round);
         let usage = self.fit.usage();
         let asker = self.party(round, candidate.app, candidate.request.priority, &Resources::ZERO);
         for &(holder, _) in &self.holders {
-            let would_help = !matches!(short.scope, Scope::User(_, user) if user != holder.user);
+            let would_help = !matches!(shortage.scope, Scope::User(_, user) if user != holder.user);
             let Some(right) = self.right(round, candidate, asker, holder).filter(|_| would_help) else { continue };
             if self.due_for(candidate, right) <= usage.now()
-                && let Some(victim) = round.newest_spare(holder.app, short)
+                && let Some(victim) = round.newest_spare(holder.app, shortage)
                 && self.stays_ahead(round, candidate, holder, &victim, right)
             {
                 let app = usage.workloads()[candidate.app].title(usage.workloads().pods());

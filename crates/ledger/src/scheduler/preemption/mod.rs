@@ -18,7 +18,7 @@ use round::{Granted, Round};
 use super::past_evictions::PastEvictions;
 use super::starvation::{Entitlement, starved};
 use crate::fit::{Candidate, Fit, Kept, Patience, keeps_room_until};
-use crate::model::{Claim, Ground, LevelId, Millis, PodKey, QueueState, QuotaId};
+use crate::model::{Claim, ClaimKind, LevelId, Millis, PodKey, QueueState, QuotaId};
 use crate::order;
 use crate::usage::{Line, Usage};
 
@@ -72,7 +72,7 @@ pub(super) fn plan(
     let (mut needs, mut standing) = (Vec::new(), Vec::new());
     for (at, (id, state)) in states.iter().enumerate() {
         needs.extend(needs_of(&Fit::new(usage, *id), state).into_iter().map(|need| (need, at)));
-        standing.extend(state.claims.iter().filter(|it| it.ground == Ground::Preempting).map(|it| (*id, *it)));
+        standing.extend(state.claims.iter().filter(|it| it.kind == ClaimKind::Preempting).map(|it| (*id, *it)));
     }
     let mut plan = Plan::default();
     let mut granted = Granted::default();
@@ -97,11 +97,11 @@ pub(super) fn plan(
 
     for (id, state) in states {
         let since_of = |pod| standing.iter().find(|(_, old)| old.pod == pod).map_or(usage.now(), |(_, old)| old.since);
-        state.claims.retain(|claim| claim.ground != Ground::Preempting);
+        state.claims.retain(|claim| claim.kind != ClaimKind::Preempting);
         let waited = state.claims.len();
         for (request, pods) in granted.get(id).into_iter().flatten() {
             let pod = usage.request(*request).pod.uid;
-            state.claims.push(Claim { pod, ground: Ground::Preempting, since: since_of(pod), pods: *pods });
+            state.claims.push(Claim { pod, kind: ClaimKind::Preempting, since: since_of(pod), pods: *pods });
         }
         if state.claims.len() == waited {
             state.starvation.app_share = None;
@@ -168,7 +168,7 @@ fn with_its_own_room<'a>(
 /// The cost of the quota's requests that have a claim for having waited, and that room is kept for now.
 fn kept_for_claims(usage: &Usage, quota: QuotaId, state: &QueueState) -> Resources {
     let (fit, mut kept) = (Fit::new(usage, quota), Resources::ZERO);
-    for claim in state.claims.iter().filter(|claim| claim.ground == Ground::Waited) {
+    for claim in state.claims.iter().filter(|claim| claim.kind == ClaimKind::Waited) {
         if let Some(candidate) = usage.request_for(claim.pod).map(|id| Candidate::of(usage, id))
             && let Err(obstacle) = fit.check(candidate, &Kept::default())
             && keeps_room_until(&fit, candidate, &obstacle, Patience::None).is_some()

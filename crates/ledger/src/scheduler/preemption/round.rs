@@ -4,7 +4,7 @@ use sparkquota_footprint::pod::USUAL_GRACE;
 use sparkquota_footprint::{Amount, Limits, Resource, Resources, Shape};
 
 use super::Plan;
-use super::spare::{Reluctance, Spare, Victim};
+use super::spare::{Spare, Victim, VictimTier};
 use crate::fit::{Candidate, Fit, Kept, Obstacle, Scope};
 use crate::model::{AppId, Claim, HashMap, Kind, LevelId, MAX_CLAIMS, Millis, PodKey, QuotaId, RequestId, earliest};
 use crate::scheduler::past_evictions::PastEvictions;
@@ -14,8 +14,8 @@ use crate::usage::{GroupKind, Usage};
 const MOST_PODS_PER_CLAIM: usize = 500;
 const MOST_VICTIM_SEARCHES: usize = 2000;
 
-/// A ground for evictions: what a request may ask for, and from whom.
-pub(super) trait Ground<'a> {
+/// A justification for evictions: what a request may ask for, and from whom.
+pub(super) trait Justification<'a> {
     /// Whether it is entitled to one more pod, beyond what the round has planned.
     fn allows_another(&self, round: &Round<'a>, candidate: Candidate<'a>) -> bool;
 
@@ -24,15 +24,15 @@ pub(super) trait Ground<'a> {
         &mut self,
         round: &mut Round<'a>,
         candidate: Candidate<'a>,
-        short: Short<'a, '_>,
+        shortage: Shortage<'a, '_>,
     ) -> Option<(Victim, String)>;
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Short<'a, 'r> {
+pub(super) struct Shortage<'a, 'r> {
     pub scope: Scope<'a>,
     pub resource: &'r Resource,
-    pub reluctance: Reluctance,
+    pub tier: VictimTier,
 }
 
 /// Each quota's requests that get a claim, with how many of their executors have room.
@@ -131,9 +131,9 @@ impl<'a> Round<'a> {
         self.retry_at = earliest(self.retry_at, Some(at));
     }
 
-    pub fn newest_spare(&mut self, app: AppId, short: Short) -> Option<Victim> {
+    pub fn newest_spare(&mut self, app: AppId, shortage: Shortage) -> Option<Victim> {
         let spare = self.spare.entry(app).or_insert_with(|| Spare::of(self.usage, app, self.past));
-        spare.newest(self.usage, short.resource, short.reluctance, self.past)
+        spare.newest(self.usage, shortage.resource, shortage.tier, self.past)
     }
 
     /// Gives a standing claim the room that is free or on its way. Returns whether that is enough.
@@ -151,7 +151,7 @@ impl<'a> Round<'a> {
         true
     }
 
-    /// Plans evictions for as many of the request's pods as its ground allows. Returns whether any was planned.
+    /// Plans evictions for as many of the request's pods as its justification allows. Returns whether any was planned.
     ///
     /// A round may always serve one pod, however large. `cap` binds the rest. With `must_evict`, a request gets no
     /// claim unless an eviction is made for it.
@@ -159,7 +159,7 @@ impl<'a> Round<'a> {
         &mut self,
         fit: &Fit<'a>,
         id: RequestId,
-        ground: &mut impl Ground<'a>,
+        justification: &mut impl Justification<'a>,
         cap: &Limits,
         must_evict: bool,
     ) -> bool {
@@ -172,7 +172,7 @@ impl<'a> Round<'a> {
         let first_victim = self.victims.len();
         for _ in has..self.pods_alike(id) {
             let before = self.victims.len();
-            let fits = ground.allows_another(self, candidate) && self.make_room(fit, candidate, ground);
+            let fits = justification.allows_another(self, candidate) && self.make_room(fit, candidate, justification);
             let is_past_cap = before > 0 && self.victims.len() > before && !cap.fits(&self.freed);
             if !fits || is_past_cap || (must_evict && self.victims.len() == first_victim) {
                 self.spare_since(before);
@@ -188,7 +188,7 @@ impl<'a> Round<'a> {
     /// have gone for nothing, and would again at each retry.
     fn try_the_doubtful_first(&mut self, kept: usize) {
         let together = self.victims[kept..].iter().map(|(victim, _)| victim);
-        if let Some(first) = together.clone().max_by_key(|it| it.doubt).filter(|it| it.doubt > Reluctance::None) {
+        if let Some(first) = together.clone().max_by_key(|it| it.doubt).filter(|it| it.doubt > VictimTier::Ordinary) {
             self.deferred.extend(together.map(|victim| victim.pod).filter(|pod| *pod != first.pod));
         }
     }
@@ -211,7 +211,12 @@ impl<'a> Round<'a> {
         }
     }
 
-    fn make_room(&mut self, fit: &Fit<'a>, candidate: Candidate<'a>, ground: &mut impl Ground<'a>) -> bool {
+    fn make_room(
+        &mut self,
+        fit: &Fit<'a>,
+        candidate: Candidate<'a>,
+        justification: &mut impl Justification<'a>,
+    ) -> bool {
         loop {
             let (scope, lack) = match fit.check(candidate, &self.kept) {
                 Ok(()) => return true,
@@ -222,12 +227,9 @@ impl<'a> Round<'a> {
             if self.searches > MOST_VICTIM_SEARCHES {
                 return false;
             }
-            let mut kinds = Reluctance::IN_ORDER.into_iter().map(|reluctance| Short {
-                scope,
-                resource: &lack.resource,
-                reluctance,
-            });
-            let Some((victim, why)) = kinds.find_map(|short| ground.victim(self, candidate, short)) else {
+            let mut kinds =
+                VictimTier::IN_ORDER.into_iter().map(|tier| Shortage { scope, resource: &lack.resource, tier });
+            let Some((victim, why)) = kinds.find_map(|shortage| justification.victim(self, candidate, shortage)) else {
                 return false;
             };
             if let Some(spare) = self.spare.get_mut(&victim.app) {

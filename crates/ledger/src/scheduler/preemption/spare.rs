@@ -7,10 +7,10 @@ use crate::model::{Age, AppId, PodKey};
 use crate::scheduler::past_evictions::PastEvictions;
 use crate::usage::{GroupKind, State, Usage, stamped_floor};
 
-/// Every victim of one kind is taken, anywhere, before any of the next. So those that cannot go hide no others.
+/// Every victim of one tier is taken, anywhere, before any of the next. So those that cannot go hide no others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Reluctance {
-    None,
+pub(super) enum VictimTier {
+    Ordinary,
     /// It is decommissioned for longer than others take to end.
     Slow,
     /// The eviction of another executor of its application was refused. Most disruption budgets cover them all.
@@ -21,8 +21,9 @@ pub(super) enum Reluctance {
     IntoItsFloor,
 }
 
-impl Reluctance {
-    pub const IN_ORDER: [Self; 5] = [Self::None, Self::Slow, Self::NeighbourRefused, Self::Refused, Self::IntoItsFloor];
+impl VictimTier {
+    pub const IN_ORDER: [Self; 5] =
+        [Self::Ordinary, Self::Slow, Self::NeighbourRefused, Self::Refused, Self::IntoItsFloor];
 }
 
 #[derive(Clone, Debug)]
@@ -32,8 +33,8 @@ pub(super) struct Victim {
     pub app: AppId,
     /// By how much `used + reserved` falls once it is gone.
     pub frees: Resources,
-    /// How likely its eviction is to be refused: from [`Reluctance::None`] to [`Reluctance::Refused`].
-    pub doubt: Reluctance,
+    /// How likely its eviction is to be refused: from [`VictimTier::Ordinary`] to [`VictimTier::Refused`].
+    pub doubt: VictimTier,
     run: usize,
 }
 
@@ -87,8 +88,8 @@ impl Spare {
     }
 
     /// Its newest executor that would free some of `resource`.
-    pub fn newest(&self, usage: &Usage, resource: &Resource, most: Reluctance, past: &PastEvictions) -> Option<Victim> {
-        if self.was_refused && most < Reluctance::NeighbourRefused {
+    pub fn newest(&self, usage: &Usage, resource: &Resource, most: VictimTier, past: &PastEvictions) -> Option<Victim> {
+        if self.was_refused && most < VictimTier::NeighbourRefused {
             return None;
         }
         for (at, run) in self.runs.iter().enumerate() {
@@ -96,18 +97,18 @@ impl Spare {
                 let Shape { size, grace, .. } = usage.workloads().pods()[pod].shape();
                 let frees = run.has.max(&run.floor).beyond(&(&run.has - size).max(&run.floor));
                 let doubt = match (past.was_refused(pod.uid), self.was_refused) {
-                    (true, _) => Reluctance::Refused,
-                    (false, true) => Reluctance::NeighbourRefused,
-                    (false, false) => Reluctance::None,
+                    (true, _) => VictimTier::Refused,
+                    (false, true) => VictimTier::NeighbourRefused,
+                    (false, false) => VictimTier::Ordinary,
                 };
-                let reluctance = if frees.get(resource) < size.get(resource) {
-                    Reluctance::IntoItsFloor
+                let tier = if frees.get(resource) < size.get(resource) {
+                    VictimTier::IntoItsFloor
                 } else if *grace > USUAL_GRACE {
-                    doubt.max(Reluctance::Slow)
+                    doubt.max(VictimTier::Slow)
                 } else {
                     doubt
                 };
-                if frees.get(resource) > 0 && reluctance <= most && !past.is_paused(pod.uid, usage.now()) {
+                if frees.get(resource) > 0 && tier <= most && !past.is_paused(pod.uid, usage.now()) {
                     return Some(Victim { pod, age, app: self.app, frees, doubt, run: at });
                 }
             }

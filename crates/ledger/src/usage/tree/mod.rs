@@ -218,7 +218,7 @@ impl Tree {
     }
 
     /// Takes one account out of a quota and the pools above it, and puts another in.
-    pub(super) fn book(&mut self, quota: LevelId, old: Option<&Account>, new: Option<&Account>) {
+    pub(super) fn replace_entry(&mut self, quota: LevelId, old: Option<&Account>, new: Option<&Account>) {
         self.edit(quota, |level| {
             if let Some(old) = old {
                 level.load.subtract(&old.load());

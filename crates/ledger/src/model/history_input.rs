@@ -13,8 +13,8 @@ use super::{HashMap, Millis, QuotaKey, QuotaRules, RunKey};
 pub type AppHandle = u64;
 
 #[derive(Clone, Debug)]
-pub enum Sighting {
-    App(Box<AppSighting>),
+pub enum HistoryInput {
+    App(Box<AppDescription>),
     /// Nothing is left of it.
     AppGone {
         app: AppHandle,
@@ -30,9 +30,9 @@ pub enum Sighting {
     MeterReset(QuotaKey),
 }
 
-/// An application as it is from `at` until it is next sighted.
+/// An application as it is from `at` until it is next described.
 #[derive(Clone, Debug)]
-pub struct AppSighting {
+pub struct AppDescription {
     pub app: AppHandle,
     pub at: Millis,
     pub namespace: Arc<str>,
@@ -42,12 +42,12 @@ pub struct AppSighting {
     pub quota: Option<(Arc<str>, Arc<QuotaRules>)>,
     /// Empty if it is unknown.
     pub user: Arc<str>,
-    pub declared: Option<DeclaredSighting>,
-    pub runs: Vec<RunSighting>,
+    pub declared: Option<DeclaredDescription>,
+    pub runs: Vec<RunDescription>,
 }
 
 #[derive(Clone, Debug)]
-pub struct DeclaredSighting {
+pub struct DeclaredDescription {
     pub stage: Stage,
     pub labels: Labels,
     pub schedule: Option<Box<str>>,
@@ -67,7 +67,7 @@ pub struct JobSize {
 }
 
 #[derive(Clone, Debug)]
-pub struct RunSighting {
+pub struct RunDescription {
     pub key: RunKey,
     /// `None` in client mode, and once the driver is deleted.
     pub driver: Option<DriverState>,
@@ -81,7 +81,7 @@ pub struct RunSighting {
     pub used: Resources,
     pub running_executors: u32,
     pub held_executors: u32,
-    /// In a first sighting: the parts of `used`, each with since when it has been charged.
+    /// In a first description: the parts of `used`, each with since when it has been charged.
     pub charged_since: Vec<(Millis, Resources)>,
 }
 

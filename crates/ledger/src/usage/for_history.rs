@@ -8,8 +8,8 @@ use sparkquota_footprint::{Resources, Role, Uid};
 use super::workloads::Pod;
 use super::{GroupKind, Run, State, Usage};
 use crate::model::{
-    AppHandle, AppId, AppSighting, CpuSample, CpuUse, DeclaredSighting, DriverState, JobSize, Millis, PodKey, RunEvent,
-    RunSighting, Sighting,
+    AppDescription, AppHandle, AppId, CpuSample, CpuUse, DeclaredDescription, DriverState, HistoryInput, JobSize,
+    Millis, PodKey, RunDescription, RunEvent,
 };
 
 fn handle(app: AppId) -> AppHandle {
@@ -17,53 +17,53 @@ fn handle(app: AppId) -> AppHandle {
 }
 
 impl Usage {
-    /// Gives a first sighting of each application. Later ones wait for [`Usage::take_sightings`].
-    pub fn start_sightings(&mut self, mut each: impl FnMut(AppSighting)) {
-        self.sightings = Some(Vec::new());
+    /// Gives a first description of each application. Later ones wait for [`Usage::take_history_inputs`].
+    pub fn start_history_inputs(&mut self, mut each: impl FnMut(AppDescription)) {
+        self.history_inputs = Some(Vec::new());
         for (id, app) in self.workloads.iter() {
-            let Some(mut sighting) = self.sight(id) else { continue };
-            for (run, sighted) in app.runs().iter().zip(&mut sighting.runs) {
-                sighted.charged_since = self.charged_since(run);
+            let Some(mut description) = self.describe(id) else { continue };
+            for (run, described) in app.runs().iter().zip(&mut description.runs) {
+                described.charged_since = self.charged_since(run);
             }
-            each(sighting);
+            each(description);
         }
     }
 
-    pub fn stop_sightings(&mut self) {
-        self.sightings = None;
+    pub fn stop_history_inputs(&mut self) {
+        self.history_inputs = None;
     }
 
-    pub fn take_sightings(&mut self) -> Vec<Sighting> {
-        self.sightings.as_mut().map(std::mem::take).unwrap_or_default()
+    pub fn take_history_inputs(&mut self) -> Vec<HistoryInput> {
+        self.history_inputs.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
-    pub(super) fn tell(&mut self, sighting: Sighting) {
-        if let Some(sightings) = &mut self.sightings {
-            sightings.push(sighting);
+    pub(super) fn tell(&mut self, input: HistoryInput) {
+        if let Some(inputs) = &mut self.history_inputs {
+            inputs.push(input);
         }
     }
 
-    /// Before their applications are sighted again: a pod's last news may also end its run.
+    /// Before their applications are described again: a pod's last news may also end its run.
     pub(super) fn tell_events(&mut self) {
         for (app, run, event) in self.workloads.take_events() {
-            self.tell(Sighting::Event { app: handle(app), run, at: self.now, event });
+            self.tell(HistoryInput::Event { app: handle(app), run, at: self.now, event });
         }
     }
 
     /// A driver's start, its exit and its deletion may come in one batch, and history must see each.
-    pub(super) fn sight_before_end(&mut self, pod: Uid) {
+    pub(super) fn describe_before_end(&mut self, pod: Uid) {
         let is_driver = |pod: &Pod| pod.shape().role == Role::Driver;
-        if self.sightings.is_some() && self.workloads.pods().get(PodKey::spark(pod)).is_some_and(is_driver) {
-            self.book_changes();
+        if self.history_inputs.is_some() && self.workloads.pods().get(PodKey::spark(pod)).is_some_and(is_driver) {
+            self.assess_changes();
         }
     }
 
-    /// After the application was booked.
+    /// After the application was assessed.
     pub(super) fn tell_of(&mut self, id: AppId) {
-        if self.sightings.is_some() {
-            match self.sight(id) {
-                Some(sighting) => self.tell(Sighting::App(Box::new(sighting))),
-                None => self.tell(Sighting::AppGone { app: handle(id), at: self.now }),
+        if self.history_inputs.is_some() {
+            match self.describe(id) {
+                Some(description) => self.tell(HistoryInput::App(Box::new(description))),
+                None => self.tell(HistoryInput::AppGone { app: handle(id), at: self.now }),
             }
         }
     }
@@ -75,7 +75,7 @@ impl Usage {
                 let cpu = self.cpu_use(id, run, sample);
                 if cpu.requested > 0 {
                     let event = RunEvent::CpuSampled(cpu);
-                    events.push(Sighting::Event { app: handle(id), run: run.key().clone(), at: self.now, event });
+                    events.push(HistoryInput::Event { app: handle(id), run: run.key().clone(), at: self.now, event });
                 }
             }
         }
@@ -96,9 +96,9 @@ impl Usage {
     }
 
     /// `None` if it is gone, or is of no concern to history.
-    fn sight(&self, id: AppId) -> Option<AppSighting> {
-        let (app, booked) = (self.workloads.get(id)?, self.books.get(id)?);
-        if app.is_schedule() || (app.is_other_pods() && booked.quota.is_none()) {
+    fn describe(&self, id: AppId) -> Option<AppDescription> {
+        let (app, placed) = (self.workloads.get(id)?, self.entries.get(id)?);
+        if app.is_schedule() || (app.is_other_pods() && placed.quota.is_none()) {
             return None;
         }
         let declared = app.declared().map(|declared| {
@@ -109,22 +109,22 @@ impl Usage {
                 size.executors = footprint.count.initial;
             }
             let schedule = declared.schedule.as_ref().map(|schedule| schedule.name.clone());
-            DeclaredSighting { stage: declared.stage, labels: declared.labels.clone(), schedule, size }
+            DeclaredDescription { stage: declared.stage, labels: declared.labels.clone(), schedule, size }
         });
-        let quota = booked.quota.map(|quota| &self.quotas[quota]);
-        Some(AppSighting {
+        let quota = placed.quota.map(|quota| &self.quotas[quota]);
+        Some(AppDescription {
             app: handle(id),
             at: self.now,
             namespace: app.namespace().clone(),
             id: app.name().id.clone(),
             quota: quota.map(|quota| (quota.key().name.clone(), quota.shared_rules())),
-            user: booked.entry.user.clone(),
+            user: placed.entry.user.clone(),
             declared,
-            runs: app.runs().iter().filter_map(|run| self.sight_run(id, run)).collect(),
+            runs: app.runs().iter().filter_map(|run| self.describe_run(id, run)).collect(),
         })
     }
 
-    fn sight_run(&self, app: AppId, run: &Run) -> Option<RunSighting> {
+    fn describe_run(&self, app: AppId, run: &Run) -> Option<RunDescription> {
         let pods = self.workloads.pods();
         let lead = &pods[run.lead()?];
         let running_executors = u32::try_from(run.count(GroupKind::Running)).unwrap_or(u32::MAX);
@@ -154,7 +154,7 @@ impl Usage {
             });
         }
         let has_started = lead.state.is_charged() || lead.shape().fate.exit.is_some();
-        Some(RunSighting {
+        Some(RunDescription {
             key: run.key().clone(),
             driver,
             title: self.workloads[app].name().title(Some(&lead.shape().labels)).to_owned(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sparkquota_footprint::{Labels, Resources, Uid, marks};
 use sparkquota_ledger::{
-    AppSighting, DeclaredSighting, DriverState, Millis, QuotaRules, RunEvent, RunKey, RunSighting, Span,
+    AppDescription, DeclaredDescription, DriverState, Millis, QuotaRules, RunDescription, RunEvent, RunKey, Span,
 };
 
 use crate::run::{Source, grow};
@@ -26,8 +26,8 @@ const MACHINE_LABELS: [&str; 9] = [
 /// Labels are kept in the order of their keys, up to this length in all.
 const MOST_LABEL_BYTES: usize = 1024;
 
-/// A run with more stretches than this has those of the same few seconds joined.
-const FEW_STRETCHES: usize = 32;
+/// A run with more intervals than this has those of the same few seconds joined.
+const FEW_INTERVALS: usize = 32;
 const FEW_SECONDS: Millis = 10_000;
 
 /// A quota's name and its rules; `None` for no quota.
@@ -35,14 +35,14 @@ pub(crate) type Payer = Option<(Arc<str>, Arc<QuotaRules>)>;
 
 /// A time in which a run's pods did not change.
 #[derive(Clone, Debug)]
-pub(crate) struct Stretch {
+pub(crate) struct Interval {
     pub slot: Slot,
     pub payer: Payer,
     /// The part of that time which the run lost by lacking executors that were held.
     slowed: Millis,
 }
 
-impl Stretch {
+impl Interval {
     pub fn slowed_in(&self, span: Span) -> Millis {
         let part = self.slot.span.overlap(span).length() as f64 / self.slot.span.length() as f64;
         (self.slowed as f64 * part).round() as Millis
@@ -64,7 +64,7 @@ pub(crate) enum Kind {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Track {
+pub(crate) struct SeenRun {
     pub kind: Kind,
     /// Its driver, or the pod that owns its executors.
     pub owner: Option<Uid>,
@@ -74,9 +74,9 @@ pub(crate) struct Track {
     /// When its last pod went.
     pub closed: Option<Millis>,
     pub payer: Payer,
-    pub stretches: Vec<Stretch>,
+    pub intervals: Vec<Interval>,
     pub counts: Vec<(Millis, Counts)>,
-    /// The stretch that is under way.
+    /// The interval that is under way.
     since: Millis,
     used: Resources,
     running_executors: u32,
@@ -90,7 +90,7 @@ pub(crate) fn same_payer(a: &Payer, b: &Payer) -> bool {
     }
 }
 
-fn users_labels(pod: Option<&Labels>, declared: Option<&DeclaredSighting>) -> BTreeMap<String, String> {
+fn users_labels(pod: Option<&Labels>, declared: Option<&DeclaredDescription>) -> BTreeMap<String, String> {
     let all = pod.into_iter().chain(declared.map(|declared| &declared.labels)).flat_map(Labels::iter);
     let all: BTreeMap<_, _> = all.filter(|(key, _)| !MACHINE_LABELS.iter().any(|it| key.starts_with(it))).collect();
     let (mut kept, mut bytes) = (BTreeMap::new(), 0);
@@ -103,7 +103,7 @@ fn users_labels(pod: Option<&Labels>, declared: Option<&DeclaredSighting>) -> BT
     kept
 }
 
-impl Track {
+impl SeenRun {
     fn new(kind: Kind, facts: Facts, at: Millis) -> Self {
         Self {
             kind,
@@ -112,7 +112,7 @@ impl Track {
             facts,
             closed: None,
             payer: None,
-            stretches: Vec::new(),
+            intervals: Vec::new(),
             counts: Vec::new(),
             since: at,
             used: Resources::ZERO,
@@ -126,28 +126,28 @@ impl Track {
         Self::new(Kind::HoursOnly, Facts { about: Arc::new(about), ..Facts::default() }, at)
     }
 
-    /// [`Track::see`] must follow.
-    pub fn of_run(app: &AppSighting, run: &RunSighting) -> Self {
+    /// [`SeenRun::see`] must follow.
+    pub fn of_run(app: &AppDescription, run: &RunDescription) -> Self {
         if app.id.is_empty() {
             return Self::hours_only(NOT_SPARK, NOT_SPARK, app.at);
         }
         let kind = if matches!(run.driver, Some(DriverState::Finished(_))) { Kind::Found } else { Kind::Watched };
-        let mut track = Self::new(kind, Facts { submitted: run.created, ..Facts::default() }, app.at);
-        track.app_id = run.labels.get(marks::SPARK_APP_SELECTOR).unwrap_or(&app.id).into();
+        let mut seen_run = Self::new(kind, Facts { submitted: run.created, ..Facts::default() }, app.at);
+        seen_run.app_id = run.labels.get(marks::SPARK_APP_SELECTOR).unwrap_or(&app.id).into();
         if let RunKey::Owner(owner) = run.key {
-            track.owner = Some(owner);
+            seen_run.owner = Some(owner);
         }
-        track
+        seen_run
     }
 
     /// For a SparkApplication that has no pod yet.
-    pub fn of_submission(app: &AppSighting, declared: &DeclaredSighting) -> Self {
+    pub fn of_submission(app: &AppDescription, declared: &DeclaredDescription) -> Self {
         let facts = Facts { submitted: app.at, size: declared.size.clone(), ..Facts::default() };
-        let mut track = Self::new(Kind::Watched, facts, app.at);
-        track.app_id = app.id.clone();
-        track.describe(app, &app.id, None, Source::SparkApplication);
-        track.payer = app.quota.clone();
-        track
+        let mut seen_run = Self::new(Kind::Watched, facts, app.at);
+        seen_run.app_id = app.id.clone();
+        seen_run.describe(app, &app.id, None, Source::SparkApplication);
+        seen_run.payer = app.quota.clone();
+        seen_run
     }
 
     /// Takes the hours and the counts of a user's runs that get no record.
@@ -159,7 +159,7 @@ impl Track {
         About { name: CARRIED_OVER.to_owned(), user: CARRIED_OVER.to_owned(), ..About::default() }
     }
 
-    fn describe(&mut self, app: &AppSighting, name: &str, labels: Option<&Labels>, source: Source) {
+    fn describe(&mut self, app: &AppDescription, name: &str, labels: Option<&Labels>, source: Source) {
         if self.kind == Kind::HoursOnly || source < self.facts.about.source {
             return;
         }
@@ -178,14 +178,14 @@ impl Track {
         self.facts.quota = app.quota.as_ref().map(|(name, _)| name.clone()).unwrap_or_default();
     }
 
-    /// Stretches that begin at `unstored` or later may be joined.
-    pub fn see(&mut self, app: &AppSighting, run: &RunSighting, unstored: Millis) {
+    /// Intervals that begin at `unstored` or later may be joined.
+    pub fn see(&mut self, app: &AppDescription, run: &RunDescription, unstored: Millis) {
         let executors = (run.running_executors, run.held_executors);
         if run.used != self.used
             || executors != (self.running_executors, self.held_executors)
             || !same_payer(&app.quota, &self.payer)
         {
-            self.end_stretch(app.at, unstored);
+            self.end_interval(app.at, unstored);
             self.used = run.used.clone();
             self.payer = app.quota.clone();
             (self.running_executors, self.held_executors) = executors;
@@ -203,7 +203,7 @@ impl Track {
         self.see_progress(run, app.at);
     }
 
-    fn see_progress(&mut self, run: &RunSighting, at: Millis) {
+    fn see_progress(&mut self, run: &RunDescription, at: Millis) {
         let facts = &mut self.facts;
         facts.has_driver |= run.driver.is_some();
         // A release that the API server refused is no start.
@@ -223,12 +223,12 @@ impl Track {
     }
 
     /// Bills what the run's pods used since `from` while nobody watched, as far as they still tell.
-    pub fn catch_up(&mut self, app: &AppSighting, run: &RunSighting, from: Millis) {
+    pub fn catch_up(&mut self, app: &AppDescription, run: &RunDescription, from: Millis) {
         let mut bill = |size: &Resources, start: Millis, end: Millis| {
             let span = Span { start: start.max(from), end };
             if span.length() > 0 {
                 let slot = Slot { span, hours: size.times(span.length()) };
-                self.stretches.push(Stretch { slot, payer: app.quota.clone(), slowed: 0 });
+                self.intervals.push(Interval { slot, payer: app.quota.clone(), slowed: 0 });
             }
         };
         for (since, size) in &run.charged_since {
@@ -242,7 +242,7 @@ impl Track {
 
     /// Its pods were seen to go.
     pub fn close(&mut self, at: Millis, unstored: Millis) {
-        self.end_stretch(at, unstored);
+        self.end_interval(at, unstored);
         let facts = &mut self.facts;
         if facts.ended.is_none() {
             facts.ended = Some(at);
@@ -256,9 +256,9 @@ impl Track {
         self.stop();
     }
 
-    /// Forgets what was seen from `at` on, and bills nothing more until it is sighted again.
+    /// Forgets what was seen from `at` on, and bills nothing more until it is described again.
     pub fn pause(&mut self, at: Millis) {
-        self.end_stretch(at, Millis::MAX);
+        self.end_interval(at, Millis::MAX);
         self.keep_only(Span { start: Millis::MIN, end: at });
         self.stop();
     }
@@ -278,31 +278,31 @@ impl Track {
         !self.used.is_zero()
     }
 
-    /// Brings its stretches up to `at`.
-    pub fn end_stretch(&mut self, at: Millis, unstored: Millis) {
+    /// Brings its intervals up to `at`.
+    pub fn end_interval(&mut self, at: Millis, unstored: Millis) {
         let span = Span { start: self.since, end: at };
         self.since = self.since.max(at);
         if span.length() == 0 || self.used.is_zero() {
             return;
         }
         let (held, running) = (Millis::from(self.held_executors), Millis::from(self.running_executors));
-        let stretch = Stretch {
+        let interval = Interval {
             slot: Slot { span, hours: self.used.times(span.length()) },
             payer: self.payer.clone(),
             slowed: if self.facts.ended.is_none() { span.length() * held / (held + running).max(1) } else { 0 },
         };
-        let has_many = self.stretches.len() > FEW_STRETCHES;
-        if let Some(last) = self.stretches.last_mut()
+        let has_many = self.intervals.len() > FEW_INTERVALS;
+        if let Some(last) = self.intervals.last_mut()
             && has_many
             && last.slot.span.start >= unstored
             && last.slot.span.start / FEW_SECONDS == at / FEW_SECONDS
             && same_payer(&last.payer, &self.payer)
         {
-            return last.join(&stretch);
+            return last.join(&interval);
         }
         // Most runs have few, and a vector would make room for four.
-        self.stretches.reserve_exact(usize::from(!has_many));
-        self.stretches.push(stretch);
+        self.intervals.reserve_exact(usize::from(!has_many));
+        self.intervals.push(interval);
     }
 
     pub fn note(&mut self, at: Millis, event: RunEvent, unstored: Millis) {
@@ -312,7 +312,7 @@ impl Track {
             RunEvent::OomKill => counts.oom_kills = 1,
             RunEvent::CpuSampled(cpu) => counts.cpu = cpu,
         }
-        let has_many = self.counts.len() > FEW_STRETCHES;
+        let has_many = self.counts.len() > FEW_INTERVALS;
         if let Some((since, last)) = self.counts.last_mut()
             && has_many
             && *since >= unstored
@@ -324,27 +324,27 @@ impl Track {
     }
 
     pub fn keep_only(&mut self, span: Span) {
-        self.stretches.retain_mut(|stretch| match stretch.slot.part(span) {
+        self.intervals.retain_mut(|interval| match interval.slot.part(span) {
             Some(part) => {
-                stretch.slowed = stretch.slowed_in(span);
-                stretch.slot = part;
+                interval.slowed = interval.slowed_in(span);
+                interval.slot = part;
                 true
             }
             None => false,
         });
         self.counts.retain(|(at, _)| span.contains(*at));
-        self.stretches.shrink_to_fit();
+        self.intervals.shrink_to_fit();
         self.counts.shrink_to_fit();
     }
 
     /// Joins neighbours over longer and longer times until at most `most` are left, but none across `stored`.
     pub fn coarsen(&mut self, most: usize, stored: Millis) {
         let mut grain = FEW_SECONDS * 90;
-        while self.stretches.len().max(self.counts.len()) > most && grain < crate::TOTALS_KEPT {
+        while self.intervals.len().max(self.counts.len()) > most && grain < crate::TOTALS_KEPT {
             let group = |time: Millis| (time < stored, time / grain);
-            let quota = |stretch: &Stretch| stretch.payer.as_ref().map(|(name, _)| name.clone());
-            self.stretches.sort_by_cached_key(|it| (group(it.slot.span.start), quota(it)));
-            self.stretches.dedup_by(|later, earlier| {
+            let quota = |interval: &Interval| interval.payer.as_ref().map(|(name, _)| name.clone());
+            self.intervals.sort_by_cached_key(|it| (group(it.slot.span.start), quota(it)));
+            self.intervals.dedup_by(|later, earlier| {
                 let (ours, theirs) = (earlier.slot.span, later.slot.span);
                 let joins = group(ours.start) == group(theirs.start)
                     && ours.end.max(theirs.end) - ours.start <= 2 * grain
@@ -364,13 +364,13 @@ impl Track {
             });
             grain *= 2;
         }
-        self.stretches.shrink_to_fit();
+        self.intervals.shrink_to_fit();
         self.counts.shrink_to_fit();
     }
 }
 
 /// When its driver exited, if it has. A driver that no kubelet ran took no time.
-pub(crate) fn exit_time(run: &RunSighting) -> Option<Millis> {
+pub(crate) fn exit_time(run: &RunDescription) -> Option<Millis> {
     let Some(DriverState::Finished(Some(exit))) = run.driver else { return None };
     Some(exit.at.map_or(run.started.unwrap_or(run.created), |seconds| seconds.saturating_mul(1000)))
 }

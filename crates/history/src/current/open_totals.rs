@@ -22,7 +22,7 @@ pub(crate) struct Account {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Books {
+pub(crate) struct OpenTotals {
     /// By quota; the empty name is for none.
     accounts: BTreeMap<String, Account>,
     days: Vec<Day>,
@@ -35,14 +35,14 @@ pub(crate) struct Terms<'a> {
     pub rules: Option<&'a QuotaRules>,
 }
 
-/// The books while one span of time is being counted.
+/// The open totals while one span of time is being counted.
 pub(crate) struct Entries<'a> {
-    books: &'a mut Books,
+    open_totals: &'a mut OpenTotals,
     window: Span,
     starts: PeriodStarts,
 }
 
-impl Books {
+impl OpenTotals {
     pub fn is_empty(&self) -> bool {
         self.days.is_empty() && self.accounts.is_empty()
     }
@@ -62,7 +62,7 @@ impl Books {
 
     /// Days that close up to `window.start` are left as they are.
     pub fn open(&mut self, window: Span) -> Entries<'_> {
-        Entries { books: self, window, starts: PeriodStarts::at(window.end) }
+        Entries { open_totals: self, window, starts: PeriodStarts::at(window.end) }
     }
 
     pub fn drop_days_closed_by(&mut self, time: Millis) {
@@ -82,7 +82,7 @@ impl Books {
 impl Entries<'_> {
     /// Returns the hours that it has counted.
     pub fn charge(&mut self, terms: Terms, spender: &Spender, slot: &Slot) -> Resources {
-        let since = terms.rules.map_or(Millis::MIN, |rules| self.books.since(terms.quota, rules));
+        let since = terms.rules.map_or(Millis::MIN, |rules| self.open_totals.since(terms.quota, rules));
         let mut counted = Resources::ZERO;
         for (terms, span) in [
             (Terms::default(), Span { start: Millis::MIN, end: since }),
@@ -104,7 +104,7 @@ impl Entries<'_> {
         let mut next = slot.span.start;
         while next < slot.span.end {
             let at = self.day_at(terms, next);
-            let day = &mut self.books.days[at];
+            let day = &mut self.open_totals.days[at];
             let Some(part) = slot.part(day.span) else { break };
             let is_latest = day.timeline.last().is_none_or(|last| last.span.end <= part.span.end);
             if let Some(rules) = terms.rules.filter(|_| is_latest) {
@@ -133,13 +133,13 @@ impl Entries<'_> {
 
     pub fn count(&mut self, terms: Terms, spender: &Spender, time: Millis, counts: &Counts) {
         let at = self.day_at(terms, time);
-        self.books.days[at].spent_by(spender).counts.add(counts);
+        self.open_totals.days[at].spent_by(spender).counts.add(counts);
     }
 
     fn account(&mut self, terms: Terms, used: Span) -> &mut Account {
         let since = terms.rules.map_or(used.start, |rules| rules.created.min(used.start));
         let new = || Account { since, ..Account::default() };
-        let account = self.books.accounts.entry(terms.quota.to_owned()).or_insert_with(new);
+        let account = self.open_totals.accounts.entry(terms.quota.to_owned()).or_insert_with(new);
         account.since = account.since.min(since);
         account.last_used = account.last_used.max(used.end);
         account
@@ -147,7 +147,7 @@ impl Entries<'_> {
 
     /// Its place among the days.
     fn day_at(&mut self, terms: Terms, time: Millis) -> usize {
-        let days = &mut self.books.days;
+        let days = &mut self.open_totals.days;
         let (zone, pool): (TimeZone, String) = match (terms.rules, days.iter().rfind(|day| day.quota == terms.quota)) {
             (None, Some(last)) => (last.time_zone(), last.pool.clone()),
             (rules, _) => (zone_of(rules), rules.and_then(|it| it.sharing.parent.clone()).unwrap_or_default()),
