@@ -12,8 +12,6 @@ pub type Figures = BTreeMap<String, String>;
 /// What quotas and pools both report.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-// It has one writer. Tracking who owns each field would cost the API server a sixth of every write.
-#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 pub struct LevelStatus {
     /// The generation of the spec that this status reflects.
     #[serde(skip_serializing_if = "Option::is_none")]

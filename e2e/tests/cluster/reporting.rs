@@ -244,3 +244,16 @@ async fn a_status_write_leaves_every_other_field_to_whoever_applied_it() {
         .keys()
         .for_each(|field| assert_eq!(stored["metadata"][field], Value::Null, "{field}"));
 }
+
+#[tokio::test]
+async fn a_status_that_cannot_be_read_is_written_anew() {
+    let cluster = Cluster::start().await;
+    let _operator = cluster.operator().await;
+    let quota = cluster.quota("etl", json!({"hard": {"cpu": 4}})).await;
+    cluster.create(&driver("etl", "job", 1)).await;
+    cluster.expect(&quota, json!({"used": {"cpu": "1"}})).await;
+    let path = format!("{}/status", objects::path_of(&quota));
+    let damaged = cluster.patch(&path, json!({"status": {"used": 5, "conditions": "none"}})).await;
+    assert_eq!(damaged["status"]["used"], 5);
+    cluster.expect(&quota, json!({"used": {"cpu": "1"}, "Ready": "True Counting"})).await;
+}

@@ -50,6 +50,21 @@ fn launchers() -> Value {
     json!({"kinds": kinds, "nameLabels": labels, "sharedNameLabels": shared})
 }
 
+/// Checking a status against its schema is a third of what a write costs the API server. Only the operator writes one, from
+/// the types that the schema is made of. So those that are written often are installed without it.
+fn with_unchecked_status(crd: &Value) -> Value {
+    let mut crd = crd.clone();
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"] = json!({
+        "description": "Kept by the operator. Its fields are in docs/reference/api.md.",
+        "type": "object",
+        "nullable": true,
+        // Tracking who owns each field would cost a sixth more.
+        "x-kubernetes-map-type": "atomic",
+        "x-kubernetes-preserve-unknown-fields": true,
+    });
+    crd
+}
+
 fn main() -> ExitCode {
     let check = std::env::args().any(|argument| argument == "--check");
     let mut stale = Vec::new();
@@ -66,7 +81,7 @@ fn main() -> ExitCode {
         format!("# {NOTICE}\n{}\n", documents.iter().map(|text| text.trim_end()).collect::<Vec<_>>().join("\n---\n"))
     };
 
-    let crds = [
+    let described = [
         SparkQuota::crd(),
         SparkQuotaPool::crd(),
         SparkQuotaHistory::crd(),
@@ -74,6 +89,10 @@ fn main() -> ExitCode {
         SparkQuotaTemplate::crd(),
     ]
     .map(|crd| json!(crd));
+    let mut crds = described.clone();
+    for crd in &mut crds[..2] {
+        *crd = with_unchecked_status(crd);
+    }
     // With these marks, the documented `helm install` takes them over.
     let adoptable = crds.clone().map(|mut crd| {
         crd["metadata"]["labels"] = json!({"app.kubernetes.io/managed-by": "Helm"});
@@ -115,7 +134,7 @@ fn main() -> ExitCode {
         manifest(&[vec![namespace], rendered(&["--show-only", "templates/uninstall.yaml"])].concat()),
     );
 
-    put("docs/reference/api.md", format!("<!-- {NOTICE} -->\n{}", reference::api(&crds)));
+    put("docs/reference/api.md", format!("<!-- {NOTICE} -->\n{}", reference::api(&described)));
     put("docs/reference/metrics.md", format!("<!-- {NOTICE} -->\n{}", reference::metrics()));
     put("docs/reference/flags.md", format!("<!-- {NOTICE} -->\n{}", reference::flags()));
 
