@@ -1,11 +1,12 @@
 //! Measures the operator beside its peers, on a real API server, and prints the tables of docs/performance.md.
 //!
 //! `cargo benchmark [PART [SIZE]]`, where PART is reporting, burst, ledger, surge, predicted, history, templates, line,
-//! plumbing, scale or soak; or
+//! files, plumbing, scale or soak; or
 //! `cargo benchmark queue FILE=CORES…`; or `cargo benchmark advice FILE…`. Linux only.
 
 mod advice;
 mod burst;
+mod files;
 mod history;
 mod kueue_model;
 mod ledger;
@@ -91,6 +92,7 @@ async fn main() {
         Some("reporting") => reporting::run(size.unwrap_or(20_000)).await,
         Some("burst") => burst::run(size.unwrap_or(2000)).await,
         Some("ledger") => ledger::run(),
+        Some("files") => files::run(),
         Some("surge") => surge::run(size.unwrap_or(100)).await,
         Some("predicted") => predicted::run(size.unwrap_or(1) as u64).await,
         Some("history") => history::run(size.unwrap_or(100_000)).await,
@@ -101,7 +103,7 @@ async fn main() {
         Some("soak") => scale::soak(Duration::from_secs(60 * size.unwrap_or(15) as u64)).await,
         Some(other) => {
             panic!(
-                "{other:?} is not reporting, burst, ledger, queue, advice, surge, predicted, history, templates, line, plumbing, scale or soak"
+                "{other:?} is not reporting, burst, ledger, queue, advice, surge, predicted, history, templates, line, files, plumbing, scale or soak"
             )
         }
         None => {

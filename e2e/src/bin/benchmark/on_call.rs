@@ -92,10 +92,27 @@ pub async fn line(jobs: usize) {
     operator.stop().await;
 
     println!("\n| {jobs} jobs waiting | s, the median of 5 |\n|---|---|");
-    let (first, last) = (format!("explain {}", load::app(5)), format!("explain {}", load::app(jobs)));
-    for command in ["queue", "queue -o json", "top", &first, &last, "tree", "doctor"] {
-        let samples: Vec<_> =
-            (0..5).map(|_| timed(|| assert!(!cluster.plugin(&format!("{command} -n etl")).out.is_empty()))).collect();
+    let (sixth, last) = (load::app(5), load::app(jobs));
+    let on_one_job = [
+        format!("explain {sixth}"),
+        format!("explain {last}"),
+        format!("boost {last} --reason test --dry-run"),
+        format!("cap {last} --executors 1 --dry-run"),
+        format!("release {last} --dry-run"),
+    ];
+    let others = [
+        "queue",
+        "queue -o json",
+        "top",
+        "tree",
+        "doctor",
+        "pause --dry-run",
+        "version",
+        "estimate -f manifests/examples/applications.yaml",
+    ];
+    let commands = others.into_iter().map(str::to_owned).chain(on_one_job).map(|words| format!("{words} -n etl"));
+    for command in commands.chain(["__complete -n etl explain job".to_owned()]) {
+        let samples = [(); 5].map(|()| timed(|| assert!(!cluster.plugin(&command).out.is_empty(), "{command}")));
         println!("| `{command}` | {} |", figure(percentile(&samples, 0.5) / 1000.0));
     }
 }
