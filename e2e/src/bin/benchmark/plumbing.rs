@@ -46,8 +46,8 @@ fn metrics(operator: &Operator) {
     );
 }
 
+/// As the administrator, since the operator may only PUT.
 async fn status_writes(cluster: &Cluster) {
-    let access = cluster.operator_access(&cluster.server).await;
     let mut samples = [Vec::new(), Vec::new(), Vec::new()];
     for round in 0..900 {
         let (way, team) = (round % 3, namespace(round % 3));
@@ -57,14 +57,14 @@ async fn status_writes(cluster: &Cluster) {
         let started = Instant::now();
         if way == 0 {
             let path = format!("{path}/status?fieldManager=sparkquota&fieldValidation=Ignore");
-            api::write(&access.client, http::Method::PUT, &path, &quota).await.unwrap();
+            api::write(&cluster.client, http::Method::PUT, &path, &quota).await.unwrap();
         } else if way == 1 {
             let patch = json!([{"op": "add", "path": "/status", "value": quota["status"]}]);
             let path = format!("{path}/status?fieldManager=sparkquota&fieldValidation=Ignore");
-            api::patch(&access.client, &path, api::JSON_PATCH, &patch).await.unwrap();
+            api::patch(&cluster.client, &path, api::JSON_PATCH, &patch).await.unwrap();
         } else {
             let status = json!({"apiVersion": quota["apiVersion"], "kind": "SparkQuota", "status": quota["status"]});
-            let quotas = Api::<SparkQuota>::namespaced(access.client.clone(), &team);
+            let quotas = Api::<SparkQuota>::namespaced(cluster.client.clone(), &team);
             quotas
                 .patch_status("main", &PatchParams::apply("sparkquota").force(), &Patch::Apply(status))
                 .await
