@@ -244,6 +244,9 @@ fn collect(mut document: Value, line: usize, is_the_document: bool, found: &mut 
 }
 
 pub fn decode(object: &Value) -> Result<Object> {
+    if !object["metadata"].is_object() && object.get("metadata").is_some() {
+        bail!("metadata must have fields, such as name");
+    }
     serde_json::from_str(&object.to_string()).context("metadata")
 }
 

@@ -10,6 +10,7 @@ use sparkquota_crd::{SparkQuota, SparkQuotaPool};
 use sparkquota_footprint::BadValue;
 use sparkquota_footprint::launcher::Object;
 use sparkquota_ledger::{Place, QuotaKey};
+use sparkquota_reconciler::api::is_name;
 use sparkquota_reconciler::{PoolObject, QuotaObject};
 use sparkquota_simulator::describe::Level;
 
@@ -52,7 +53,8 @@ pub fn read(paths: &[String], namespace: &str) -> Result<Vec<Stated>> {
     for path in paths {
         let file = File::read(path)?;
         for Located { line, object, .. } in file.objects()? {
-            let (kind, name) = (object["kind"].as_str().unwrap_or_default(), &object["metadata"]["name"]);
+            let (kind, name) =
+                (object["kind"].as_str().unwrap_or_default(), object["metadata"]["name"].as_str().unwrap_or_default());
             let level = match kind {
                 "SparkQuota" => check("", &object, &quota_schema).and_then(|()| quota(&object, namespace)),
                 "SparkQuotaPool" => check("", &object, &pool_schema).and_then(|()| pool(&object)),
@@ -67,7 +69,7 @@ pub fn read(paths: &[String], namespace: &str) -> Result<Vec<Stated>> {
                 }
                 _ => continue,
             };
-            levels.push(level.with_context(|| format!("{}:{line}: {kind} {name}", file.name))?);
+            levels.push(level.with_context(|| format!("{}:{line}: {kind} {name:?}", file.name))?);
         }
     }
     if levels.is_empty() && !paths.is_empty() {
@@ -79,6 +81,9 @@ pub fn read(paths: &[String], namespace: &str) -> Result<Vec<Stated>> {
 fn refuse(problems: &[BadValue], name: &str) -> Result<()> {
     if name.is_empty() {
         bail!("metadata.name is missing");
+    }
+    if !is_name(name) || name.contains(char::is_uppercase) {
+        bail!("metadata.name may have only lower-case letters, digits, dashes and dots");
     }
     problems.first().map_or(Ok(()), |problem| bail!("{problem}"))
 }

@@ -132,8 +132,13 @@ impl<'a> Fill<'a> {
     pub fn all(limits: &'a Limits, taken: &Resources) -> Vec<Self> {
         let mut all: Vec<_> =
             limits.iter().map(|(resource, limit)| Self { resource, taken: taken.get(resource), limit }).collect();
-        all.sort_by_key(|fill| std::cmp::Reverse(fill.percent()));
+        all.sort_by(|a, b| b.part().total_cmp(&a.part()));
         all
+    }
+
+    /// 1 where it is just full.
+    pub fn part(&self) -> f64 {
+        if self.taken == 0 { 0.0 } else { self.taken as f64 / self.limit as f64 }
     }
 
     /// Rounded down.
@@ -170,6 +175,18 @@ pub fn from_figures(figures: &Figures) -> Limits {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_fullest_limit_comes_first_however_little_is_taken() {
+        let limits: Limits =
+            [(Resource::Cpu, 1000), (Resource::Memory, 1000), (Resource::Pods, 0)].into_iter().collect();
+        let shown = |pods| {
+            let taken = [(Resource::Cpu, 1), (Resource::Memory, 9), (Resource::Pods, pods)].into_iter().collect();
+            let fullest = Fill::all(&limits, &taken).remove(0);
+            format!("{} {}", fullest.text(), fullest.resource)
+        };
+        assert_eq!([shown(0), shown(1)], ["0% memory", ">9999% pods"]);
+    }
 
     #[test]
     fn a_stored_amount_in_a_doubtful_unit_is_named_and_still_applies() {

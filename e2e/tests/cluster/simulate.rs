@@ -50,6 +50,19 @@ fn a_bad_cell_is_named_with_its_line_and_a_job_that_never_fits_fails_the_command
 }
 
 #[test]
+fn a_quota_whose_name_the_api_server_would_refuse_is_refused() {
+    for (metadata, why) in [
+        ("{name: Team A}", "may have only lower-case"),
+        ("{}", "metadata.name is missing"),
+        ("null", "metadata must have fields"),
+    ] {
+        let quota =
+            format!("{{apiVersion: sparkquota.io/v1alpha1, kind: SparkQuota, metadata: {metadata}, spec: {{}}}}");
+        simulate("-f - --jobs manifests/examples/jobs.csv", quota).refused(why);
+    }
+}
+
+#[test]
 fn advice_changes_only_what_it_has_sized() {
     let quotas = r#"
         {apiVersion: sparkquota.io/v1alpha1, kind: SparkQuotaPool, metadata: {name: all},

@@ -116,10 +116,9 @@ fn cover_every_job(stated: &mut Vec<Stated>, past: &mut Past) -> Result<()> {
         }
     }
     if let Some(first) = added.first().filter(|_| past.today.is_some()) {
-        past.notes.push(format!(
-            "{} of these quotas do not exist yet, such as {first}. They are for jobs that ran under none.",
-            added.len()
-        ));
+        let more = if added.len() > 1 { format!(" and {} more", added.len() - 1) } else { String::new() };
+        past.notes
+            .push(format!("Proposed for jobs that match no quota, and not in the cluster yet: quota {first}{more}."));
     }
     if let Some(merged) =
         unknown_names.iter().find(|key| stated.iter().all(|it| it.name() != Place::Quota((*key).clone())))

@@ -70,7 +70,10 @@ impl SortBy {
             Self::Pods => groups.sort_by_key(|it| Reverse(it.used.pods)),
             Self::Waiting => groups.sort_by_key(|it| Reverse((it.waiting_apps, it.waiting.cpu))),
             Self::Held => groups.sort_by_key(|it| Reverse(it.held_executors)),
-            Self::Use => groups.sort_by_cached_key(|it| Reverse(it.fullest().map(|fill| fill.percent()))),
+            Self::Use => {
+                let part = |group: &Group| group.fullest().map_or(-1.0, |fill| fill.part());
+                groups.sort_by(|a, b| part(b).total_cmp(&part(a)));
+            }
         }
     }
 }
@@ -129,7 +132,7 @@ impl Columns {
     /// Of its fullest limit; without one, of the cpu of all rows together.
     fn bar(&self, group: &Group) -> String {
         let (part, label) = match group.fullest() {
-            Some(fill) => (fill.taken as f64 / fill.limit.max(1) as f64, fill.text()),
+            Some(fill) => (fill.part(), fill.text()),
             None => {
                 let label = if group.is_pooled { "in a pool" } else { "no limit" };
                 (group.committed().cpu as f64 / self.total.cpu.max(1) as f64, label.to_owned())

@@ -74,7 +74,7 @@ impl Kind {
     /// For the event of a trouble that has ended, where the status no longer has its condition to quote.
     pub(crate) fn end_message(self) -> &'static str {
         match self {
-            Self::Paused => "The pause has ended.",
+            Self::Paused => "No pause holds its pods any more.",
             Self::Stuck => "No application is stuck any more.",
             Self::BudgetSpent => "It has no budget any more.",
             Self::Bypassed => "No running pod has skipped the queue.",
@@ -82,7 +82,10 @@ impl Kind {
             Self::Overlap => "No ResourceQuota is in the way any more.",
             Self::Unsizable => "Every application can be sized now.",
             Self::Oversubscribed => "Its guarantee fits again.",
-            Self::Ready | Self::Exceeded | Self::Enforcing | Self::Starved | Self::NearLimit => "That has ended.",
+            Self::Starved => "It has no share to be starved of any more.",
+            Self::Ready => "The spec is in force.",
+            Self::Exceeded | Self::NearLimit => "It is within its limits.",
+            Self::Enforcing => "Its gate is no longer in trouble.",
         }
     }
 

@@ -47,7 +47,9 @@ pub(super) async fn answer(client: &Client, lookup: &Lookup) -> Answer {
     match try_answer(client, lookup).await {
         Ok(answer) => answer,
         Err(failure) if failure.is(403) => {
-            tracing::info!(namespace = %lookup.run.namespace, app = %lookup.run.app.id, %failure, "a lookup was refused");
+            if matches!(lookup.question, Question::Settings { .. }) {
+                log_assumed_size(&lookup.run, &failure.message);
+            }
             assumed_answer(&lookup.question)
         }
         Err(_) => Answer::Unavailable,
@@ -99,8 +101,12 @@ struct ConfigMap {
     data: BTreeMap<String, String>,
 }
 
-fn unreadable(run: &RunRef, why: &str) -> Answer {
+fn log_assumed_size(run: &RunRef, why: &str) {
     tracing::info!(namespace = %run.namespace, app = %run.app.id, why, "assuming one executor the size of the driver");
+}
+
+fn unreadable(run: &RunRef, why: &str) -> Answer {
+    log_assumed_size(run, why);
     Answer::Settings(None)
 }
 
