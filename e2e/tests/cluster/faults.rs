@@ -231,8 +231,8 @@ async fn a_release_that_arrives_after_its_leader_is_gone_is_refused() {
     cluster
         .create(&objects::object("scheduling.k8s.io/v1", "PriorityClass", None, "urgent", json!({"value": 10})))
         .await;
-    let urgent =
-        cluster.create(&with(driver("etl", "urgent", 3), json!({"spec": {"priorityClassName": "urgent"}}))).await;
+    let urgent = with(driver("etl", "urgent", 3), json!({"spec": {"priorityClassName": "urgent"}}));
+    eventually("admission knows the class", true, async || cluster.try_create(&urgent).await.is_ok()).await;
     let _second = trial.operator(&cluster.server).await;
     cluster.expect_released(&urgent).await;
     trial.proxy.inject(Fault::None);

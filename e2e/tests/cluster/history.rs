@@ -202,6 +202,7 @@ async fn a_tenant_reads_its_own_history_and_changes_none_and_totals_outlive_the_
     cluster.create(&driver("etl", "last", 3600)).await;
     pause(1.0).await;
     cluster.kubectl("delete namespace etl --timeout=80s").ok();
+    eventually("it is archived", false, async || cluster.get(&format!("{ARCHIVES}/etl.current")).await.is_null()).await;
     expect_outcomes(&cluster, "-n etl", &["job Failed", "last Killed"]).await;
     operator.stop().await;
     assert!(core_hours(&cluster, "report -n etl --by namespace") > number(&run["cpu_hours"]) + 1.0);

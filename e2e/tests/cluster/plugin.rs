@@ -141,7 +141,7 @@ all           10/12   3Gi      -            12 cpu       1        2         1   
     cluster.expect(&quota, json!({"apps": {"running": 2}})).await;
 
     ann.create(&application("etl", "no-driver-yet", 8, 1)).await;
-    assert!(ann.plugin("explain no-driver-yet -n etl").ok().contains("at most 8, so it can never start"));
+    assert!(ann.plugin("explain no-driver-yet -n etl").ok().contains("allows 8 in all, so it can never start"));
     cluster.create(&objects::quota("etl", "never-chosen", json!({"hard": {"cpu": 2}}))).await;
     assert!(ann.plugin("top -n etl --by namespace").ok().contains(" 8/8 "));
 }
