@@ -132,7 +132,8 @@ impl Ledger {
         self.settled().take_history_inputs()
     }
 
-    /// History gets it for each run, and tells which applications are idle. `None` if none could be taken.
+    /// The sample goes into each run's history, and tells which applications are idle.
+    /// `None` if none could be taken.
     pub fn add_cpu_sample(&mut self, sample: Option<&CpuSample>) {
         let usage = self.settled();
         sample.inspect(|sample| usage.tell_cpu_use(sample));

@@ -295,7 +295,7 @@ impl<'a> Fit<'a> {
     }
 }
 
-/// Two applications that each took part of their minimum could wait for each other for good. So beside another,
+/// Two incomplete applications, each with part of its minimum, could wait for each other for good. So beside another,
 /// one goes on only when all of its minimum fits; unless that never can, and it must run on what it gets.
 fn need_at<'r>(level: &Level, request: &'r Request) -> &'r Resources {
     let load = level.load();

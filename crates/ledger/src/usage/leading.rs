@@ -1,4 +1,4 @@
-//! What only a leader asks of the usage: what to look at next, and its own writes that the watch has not shown yet.
+//! What only a leader needs: what to look at next, and its own writes that the watch has not shown yet.
 
 use sparkquota_footprint::launcher::gateway::Gateway;
 use sparkquota_footprint::{Role, Stamp, Uid};

@@ -30,7 +30,7 @@ pub(super) struct Plan {
     pub retry_at: Option<Millis>,
 }
 
-/// A ground on which a quota may have executors evicted.
+/// A reason for which a quota may have executors evicted.
 #[derive(Clone, Copy)]
 enum Need {
     InPool(Entitlement, Millis),
