@@ -190,10 +190,9 @@ fn the_range_holds_the_real_start_survives_a_failover_and_is_absent_where_a_run_
     let range = Some(ExpectedStart { earliest: began + 250_000, latest: began + 1_500_000 });
     assert_eq!([cluster.wait("large").expected_start, cluster.wait("behind").expected_start], [range, None]);
     let told: Vec<_> = cluster.notices.iter().map(|notice| notice.message.as_str()).collect();
-    assert!(
-        told[0].ends_with("usual time, it starts between 2026-01-15T00:04:10Z and 2026-01-15T00:25:00Z."),
-        "{told:?}"
-    );
+    let outlook = "If the jobs in its way take their usual time, \
+                   it starts between 2026-01-15T00:04:10Z and 2026-01-15T00:25:00Z.";
+    assert!(told[0].ends_with(outlook), "{told:?}");
     assert_eq!(cluster.wait("behind").outlook().unwrap(), "Its start cannot be foreseen.");
 
     cluster.fail_over(5000, Successor::NewProcess);
