@@ -158,18 +158,16 @@ impl Cluster {
     pub async fn observe(&self) -> Result<Observer> {
         let mut observer = self.load().await?;
         let view = &mut observer.view;
-        let mut served = None;
-        for (source, (failure, _)) in &view.failing {
-            // Statuses stand in for these.
-            let is_needed = !matches!(source, Source::Nodes | Source::Daemons | Source::Pools);
-            if !is_needed || !view.loading.contains(source) {
-                continue;
-            }
-            if served.is_none() {
-                served = Some(self.served_versions().await);
-            }
-            if served.iter().flatten().any(|version| *version == source.api().api_version) {
-                note(&format!("warning: {source} are left out: {failure}"));
+        // Statuses stand in for these.
+        let is_needed = |source: &Source| !matches!(source, Source::Nodes | Source::Daemons | Source::Pools);
+        let lacking: Vec<_> =
+            view.failing.iter().filter(|(source, _)| is_needed(source) && view.loading.contains(source)).collect();
+        if !lacking.is_empty() {
+            let served = self.served_versions().await;
+            for (source, (failure, _)) in lacking {
+                if served.contains(&source.api().api_version) {
+                    note(&format!("warning: {source} are left out: {failure}"));
+                }
             }
         }
         for problem in view.unreadable.drain(..) {

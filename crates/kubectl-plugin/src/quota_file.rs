@@ -82,7 +82,7 @@ fn refuse(problems: &[BadValue], name: &str) -> Result<()> {
     if name.is_empty() {
         bail!("metadata.name is missing");
     }
-    if !is_name(name) || name.contains(char::is_uppercase) {
+    if !is_name(name) {
         bail!("metadata.name may have only lower-case letters, digits, dashes and dots");
     }
     problems.first().map_or(Ok(()), |problem| bail!("{problem}"))

@@ -261,8 +261,8 @@ pub(crate) async fn for_each<K: Clone + DeserializeOwned + Debug>(
     }
 }
 
-/// Whether text from a tenant's object can be a name in a URL.
+/// Whether text has only the characters of an object's name, and so is safe in a URL.
 pub fn is_name(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    text.starts_with(is_plain) && text.chars().all(|c| is_plain(c) || c == '-' || c == '.')
 }

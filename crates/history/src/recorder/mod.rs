@@ -12,7 +12,7 @@ use plans::Plans;
 
 use crate::journal::{Journal, News};
 use crate::update::QuotaMeter;
-use crate::{DAY, MINUTE, Run, Update, Updated};
+use crate::{MINUTE, Run, Update, Updated};
 
 /// In pauses: how long the archive may be behind, and how long a namespace whose pods do not change goes unwritten.
 const ARCHIVED_EVERY: Millis = 5;
@@ -124,7 +124,7 @@ impl Recorder {
         let mut due = Vec::new();
         for (namespace, plan) in term.plans.iter() {
             let must_shrink = plan.bytes > room && plan.room > room;
-            if must_shrink || plan.tidied_at.is_some_and(|at| at + DAY <= now) {
+            if must_shrink || (plan.tidied_at.is_some() && plan.is_tidying_due(now)) {
                 due.push(namespace.clone());
             }
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use serde_json::json;
-use sparkquota_footprint::Resources;
+use sparkquota_footprint::{Resource, Resources};
 use sparkquota_ledger::{CpuSample, Millis};
 use sparkquota_reconciler::amounts::against_limit;
 use sparkquota_reconciler::cpu_use;
@@ -86,6 +86,7 @@ struct Columns {
     is_sampled: bool,
     /// Of all rows together.
     total: Resources,
+    resources: Vec<Resource>,
     now: Millis,
 }
 
@@ -111,9 +112,10 @@ impl Columns {
             row.add("WAITING", group.waiting_apps);
             row.add("STUCK", group.stuck_apps);
         }
-        for resource in &resource_columns(self.total.iter().map(|(resource, _)| resource)) {
+        let committed = group.committed();
+        for resource in &self.resources {
             let limit = if self.by.shows_limits() { group.hard.get(resource) } else { None };
-            row.add(resource.to_string(), against_limit(resource, &group.committed(), limit));
+            row.add(resource.to_string(), against_limit(resource, &committed, limit));
         }
         row.add("PODS", group.used.pods);
         row.add("HELD", group.held_executors);
@@ -187,12 +189,14 @@ pub async fn run(access: &Access, format: Format, arguments: &Arguments) -> Resu
             } else if groups.is_empty() {
                 note(&selected.nothing("No Spark found", &cluster));
             } else {
+                let total = groups.iter().fold(Resources::ZERO, |sum, group| &sum + &group.committed());
                 let columns = Columns {
                     by,
                     format,
                     shows_namespace: by == By::Namespace || access.all_namespaces,
                     is_sampled: groups.iter().any(|group| group.cpu.percent().is_some()),
-                    total: groups.iter().fold(Resources::ZERO, |sum, group| &sum + &group.committed()),
+                    resources: resource_columns(total.iter().map(|(resource, _)| resource)),
+                    total,
                     now: observer.view.now,
                 };
                 arguments.layout.print(format, groups.iter().map(|group| columns.row(group)))?;

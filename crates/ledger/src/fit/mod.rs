@@ -13,7 +13,7 @@ use sparkquota_footprint::{Amount, Limits, Resource, Resources};
 pub(crate) use kept::{Kept, Scope};
 pub(crate) use lapse::{Patience, keeps_entitlement, keeps_room_until};
 
-use crate::model::{AppId, Hold, Kind, Lack, LevelId, QuotaId, Request, RequestId};
+use crate::model::{AppId, Hold, Kind, Lack, LevelId, Places, QuotaId, Request, RequestId};
 use crate::usage::{Level, Quota, Usage};
 
 /// A request, with whose it is.
@@ -76,14 +76,6 @@ impl Limit<'_, '_> {
             None => self.lack_beside(self.taken),
         }
     }
-}
-
-/// Under `maxRunningApps`.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Places {
-    /// `None` is any number.
-    pub most: Option<u32>,
-    pub taken: i64,
 }
 
 /// One quota and the pools above it, at this moment.
@@ -202,10 +194,7 @@ impl<'a> Fit<'a> {
 
     pub fn places(&self, scope: Scope) -> Places {
         match scope {
-            Scope::Room(id) => {
-                let level = &self.usage.tree()[id];
-                Places { most: level.own().max_running_apps, taken: level.load().running_apps }
-            }
+            Scope::Room(id) => self.usage.tree()[id].places(),
             Scope::User(_, name) if let Some(user) = self.quota.user(name) => {
                 Places { most: user.terms.max_running_apps, taken: user.running_apps }
             }

@@ -31,7 +31,7 @@ pub use rules::{
 };
 pub(crate) use run_times::JobKind;
 pub use run_times::RunTimes;
-pub(crate) use totals::{Load, Share};
+pub(crate) use totals::{Load, Places, Share};
 pub use totals::{Totals, Unseen};
 pub use windows::{Pause, Window};
 

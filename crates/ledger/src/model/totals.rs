@@ -133,3 +133,18 @@ impl Share {
         Self(u64::try_from(value).unwrap_or(u64::MAX).min(u64::MAX / 4))
     }
 }
+
+/// Under `maxRunningApps`.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Places {
+    /// `None` is any number.
+    pub most: Option<u32>,
+    pub taken: i64,
+}
+
+impl Places {
+    /// How many more applications may run; `None` is any number.
+    pub fn left(self) -> Option<i64> {
+        self.most.map(|most| i64::from(most) - self.taken)
+    }
+}

@@ -123,9 +123,9 @@ impl Account {
             if let Some(driver) = run.driver().map(|key| &pods[key]) {
                 is_live |= driver.state != State::Finished;
                 account.is_stranded |= driver.state.is_gated();
-                if driver.state.is_charged() {
-                    totals.drivers += &driver.shape().size;
-                }
+            }
+            if let Some(driver) = run.charged_driver(pods) {
+                totals.drivers += &driver.shape().size;
             }
         }
         account.is_stranded &= !is_refused;

@@ -64,7 +64,7 @@ fn by_share(tree: &Tree, level: &Level, age: Age) -> Order {
 /// `smallest`, if the level's own limits have room for that much.
 pub(super) fn if_it_may_fit(level: &Level, smallest: Option<Smallest>) -> Option<Smallest> {
     let smallest = smallest?;
-    let has_place = !smallest.only_starts || level.places_left().is_none_or(|left| left > 0);
+    let has_place = !smallest.only_starts || level.places().left().is_none_or(|left| left > 0);
     let lack = crate::model::Lack::of(&smallest.cost, &level.load().committed, &level.own().hard);
     (has_place && lack.is_none()).then_some(smallest)
 }

@@ -26,24 +26,21 @@ fn add(path: impl Into<String>, value: Value) -> Value {
 
 pub fn answer(request: &Request, delegated: bool) -> Value {
     let mut patch = Vec::new();
-    match (request.launcher_kind(), request.kind.kind.as_str()) {
-        (Some(kind), _) => {
-            // On an edit too, as `kubectl replace` brings the timeouts back. That operator reruns nothing for it.
-            if kind.launcher == Launcher::Apache {
-                patch.extend(lift_start_timeouts(&request.object));
-            }
-            patch.extend(name_user(request, delegated));
-        }
-        (None, "Pod") => {
-            if request.old_object.is_none() {
-                patch.extend(gate(&request.object));
-            }
-            patch.extend(name_user(request, delegated));
-        }
-        (None, "ConfigMap") => patch.extend(add_spark_defaults(request)),
+    let kind = request.kind.kind.as_str();
+    match kind {
+        "Pod" if request.old_object.is_none() => patch.extend(gate(&request.object)),
+        "ConfigMap" => patch.extend(add_spark_defaults(request)),
         // The operator's probe.
-        (None, "Event") => patch.push(add("/metadata/annotations", json!({marks::GATED_BY: "webhook"}))),
-        (None, _) => patch.extend(name_user(request, delegated)),
+        "Event" => patch.push(add("/metadata/annotations", json!({marks::GATED_BY: "webhook"}))),
+        _ => {}
+    }
+    // On an edit too, as `kubectl replace` brings the timeouts back. That operator reruns nothing for it.
+    if request.launcher_kind().is_some_and(|kind| kind.launcher == Launcher::Apache) {
+        patch.extend(lift_start_timeouts(&request.object));
+    }
+    let has_a_user = !matches!(kind, "ConfigMap" | "Event");
+    if has_a_user && !delegated {
+        patch.extend(name_user(request));
     }
     if patch.is_empty() {
         return json!({"allowed": true});
@@ -62,10 +59,7 @@ fn gate(pod: &Object) -> Option<Value> {
 }
 
 /// The creator, who stays the same through later edits.
-fn name_user(request: &Request, delegated: bool) -> Option<Value> {
-    if delegated {
-        return None;
-    }
+fn name_user(request: &Request) -> Option<Value> {
     let user = request
         .old_object
         .as_ref()

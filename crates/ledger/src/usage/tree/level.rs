@@ -7,7 +7,7 @@ use slotmap::SlotMap;
 use sparkquota_footprint::{Limits, Resources};
 
 use crate::model::{
-    LevelId, Load, Millis, Pause, Preemption, PreemptionRules, QuotaId, QuotaKey, Sharing, Totals, Unseen,
+    LevelId, Load, Millis, Pause, Places, Preemption, PreemptionRules, QuotaId, QuotaKey, Sharing, Totals, Unseen,
 };
 
 /// The most pools on one path. It bounds the work of each change.
@@ -215,9 +215,8 @@ impl Level {
         self.own.is_capacity_unknown || (has_lost_its_pool && self.own.hard.is_empty())
     }
 
-    /// How many more applications it may run; `None` is any number.
-    pub fn places_left(&self) -> Option<i64> {
-        self.own.max_running_apps.map(|max| i64::from(max) - self.load.running_apps)
+    pub fn places(&self) -> Places {
+        Places { most: self.own.max_running_apps, taken: self.load.running_apps }
     }
 
     /// What never queued costs the pools above no more than this level's own limits. Otherwise one tenant's typo, in a
@@ -235,7 +234,7 @@ impl Level {
                 }
             }
         }
-        let excess_apps = self.places_left().map_or(0, |left| (-left).clamp(0, load.unqueued_apps));
+        let excess_apps = self.places().left().map_or(0, |left| (-left).clamp(0, load.unqueued_apps));
         load.running_apps -= excess_apps;
         load.unqueued_apps -= excess_apps;
         // The parent must be able to give it its guarantee without evicting a driver.
