@@ -2,7 +2,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Amounts;
+use crate::{Amounts, LARGEST_WEIGHT};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Pause {
@@ -46,7 +46,7 @@ pub struct Window {
     pub guaranteed: Amounts,
     /// Replaces `weight`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 0, max = 1_000_000))]
+    #[schemars(range(min = 0, max = LARGEST_WEIGHT))]
     pub weight: Option<f64>,
 }
 

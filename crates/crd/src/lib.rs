@@ -31,6 +31,11 @@ pub use quota::*;
 pub use status::*;
 pub use template::*;
 
+pub const LARGEST_WEIGHT: u32 = 1_000_000;
+/// In `perUser.overrides`: how many entries, and the length of a user's name.
+pub const MOST_OVERRIDES: usize = 200;
+pub const LONGEST_USER: usize = 256;
+
 /// Amounts by resource, as users write them.
 pub type Amounts = BTreeMap<String, Amount>;
 

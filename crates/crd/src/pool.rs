@@ -4,7 +4,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Amounts, LevelStatus, Pause, Window};
+use crate::{Amounts, LARGEST_WEIGHT, LevelStatus, Pause, Window};
 
 /// Capacity shared by the pools and enforcing quotas that name this pool.
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -42,7 +42,7 @@ pub struct SparkQuotaPoolSpec {
     #[serde(skip_serializing_if = "Amounts::is_empty")]
     pub guaranteed: Amounts,
     /// Its part of the parent, relative to its active siblings. Fractions are allowed.
-    #[schemars(range(min = 0, max = 1_000_000))]
+    #[schemars(range(min = 0, max = LARGEST_WEIGHT))]
     pub weight: f64,
     /// The most applications that run at once below it.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -5,7 +5,9 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Amounts, Cap, Control, Pause, Preemption, SparkQuotaStatus, Window};
+use crate::{
+    Amounts, Cap, Control, LARGEST_WEIGHT, LONGEST_USER, MOST_OVERRIDES, Pause, Preemption, SparkQuotaStatus, Window,
+};
 
 /// Limits for the Spark applications of one namespace.
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -83,7 +85,7 @@ pub struct SparkQuotaSpec {
     #[serde(skip_serializing_if = "Amounts::is_empty")]
     pub guaranteed: Amounts,
     /// Its part of the pool, relative to its active siblings. Fractions are allowed.
-    #[schemars(range(min = 0, max = 1_000_000))]
+    #[schemars(range(min = 0, max = LARGEST_WEIGHT))]
     pub weight: f64,
 
     /// Resource-hours for each period. Once they are spent, new applications under `Enforce` wait for the next.
@@ -204,7 +206,7 @@ pub struct PerUser {
     pub minimum_percent: Option<i32>,
     /// Other terms for some users. What an entry leaves out is as for any user.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 200), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["user"]))]
+    #[schemars(length(max = MOST_OVERRIDES), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["user"]))]
     pub overrides: Vec<UserOverride>,
 }
 
@@ -212,11 +214,11 @@ pub struct PerUser {
 #[serde(rename_all = "camelCase")]
 pub struct UserOverride {
     /// As `kubectl sparkquota top --by user` shows it.
-    #[schemars(length(min = 1, max = 256))]
+    #[schemars(length(min = 1, max = LONGEST_USER))]
     pub user: String,
     /// Their part of the quota, relative to other users' 1. With 0 they get only what nobody else waits for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 0, max = 1_000_000))]
+    #[schemars(range(min = 0, max = LARGEST_WEIGHT))]
     pub weight: Option<f64>,
     /// Replaces `perUser.hard` in the resources that it names. A weight does not multiply it.
     #[serde(default, skip_serializing_if = "Amounts::is_empty")]

@@ -19,6 +19,9 @@ pub struct LevelStatus {
     /// The ceiling in force, with what a window or a pool's nodes give.
     #[serde(default, skip_serializing_if = "Figures::is_empty")]
     pub hard: Figures,
+    /// What its nodes give. Only a pool with `capacityFrom` has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<Figures>,
     /// The place in `spec.windows` of the one that is open, from 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub open_window: Option<i64>,
@@ -58,8 +61,8 @@ pub struct LevelStatus {
     /// The columns of `kubectl get`, rounded for reading.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<Summary>,
-    /// `Ready`, `NearLimit`, `Exceeded`, `Enforcing`, `Starved` and `BudgetSpent`; and, only while they are true,
-    /// `Paused`, `Stuck`, `Unsizable`, `Bypassed`, `PiledUp`, `Overlap` and `Oversubscribed`.
+    /// `Ready`, `NearLimit` and `Exceeded`; and while they are true, `Paused` and `Oversubscribed`. A quota also has
+    /// `Enforcing`, and where they apply, `Starved`, `BudgetSpent`, `Stuck`, `Unsizable`, `Bypassed`, `PiledUp` and `Overlap`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
@@ -125,7 +128,7 @@ pub struct Summary {
     pub cpu: String,
     /// `used + reserved`, over `hard`.
     pub memory: String,
-    /// The highest percentage of any limit.
+    /// The highest percentage of any limit, and its resource: `75% cpu`.
     pub r#use: String,
     /// The most pressing condition, or `OK`.
     pub state: String,
@@ -150,6 +153,12 @@ pub struct PoolAbove {
     /// Its ceiling, with what its nodes give.
     #[serde(default, skip_serializing_if = "Figures::is_empty")]
     pub hard: Figures,
+    /// From its status.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<Figures>,
+    /// It should have a limit that cannot be told now, and so one application runs at a time.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub capacity_unknown: bool,
     /// Its `used + reserved`.
     #[serde(default, skip_serializing_if = "Figures::is_empty")]
     pub committed: Figures,

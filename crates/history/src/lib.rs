@@ -42,3 +42,5 @@ pub const DAY: Millis = 24 * 60 * MINUTE;
 pub const RUNS_KEPT: Millis = 35 * DAY;
 /// For how long totals are kept: 13 of the longest months.
 pub const TOTALS_KEPT: Millis = 13 * 31 * DAY;
+/// This budget period and the last began within this time.
+const TWO_PERIODS: Millis = 64 * DAY;

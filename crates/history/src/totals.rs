@@ -6,7 +6,7 @@ use sparkquota_ledger::{Millis, Span};
 
 use crate::object::{pack, stored_size};
 use crate::thinning::{PeriodStarts, Step};
-use crate::{DAY, Day, Object, TOTALS_KEPT, rfc3339};
+use crate::{DAY, Day, Object, TOTALS_KEPT, TWO_PERIODS, rfc3339};
 
 /// This month and the last are what people look at, so each gets the room of this many older ones.
 const RECENT_WEIGHT: usize = 4;
@@ -54,7 +54,7 @@ impl Totals {
             return Ok(());
         }
         // Those that may hold quarter-hours which are no longer needed.
-        for month in self.months_in(Span { start: self.0.as_of - 63 * DAY, end: as_of }) {
+        for month in self.months_in(Span { start: self.0.as_of - TWO_PERIODS, end: as_of }) {
             by_month.entry(month).or_default();
         }
         let starts = PeriodStarts::at(as_of);
@@ -89,7 +89,7 @@ impl Totals {
             self.0.chunks.insert(month.clone(), pack(&days));
         }
         // Budgets rest on the last months, so those stay whatever they take.
-        let needed = month_of(now - 63 * DAY);
+        let needed = month_of(now - TWO_PERIODS);
         while self.0.own_size() > room && self.0.chunks.first_key_value().is_some_and(|(month, _)| *month < needed) {
             self.0.chunks.pop_first();
         }

@@ -11,14 +11,14 @@
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod advise;
-mod arguments;
+pub mod arguments;
 mod cluster;
 mod complete;
 mod controls;
 mod dates;
 mod doctor;
 mod dry_run;
-mod estimate;
+pub mod estimate;
 mod explain;
 mod history;
 mod import;
@@ -33,7 +33,7 @@ mod past;
 mod pause;
 mod prices;
 mod queue;
-mod quota_file;
+pub mod quota_file;
 mod release;
 mod report;
 mod simulate;

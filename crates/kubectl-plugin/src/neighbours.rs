@@ -32,11 +32,7 @@ pub fn add_neighbours(view: &View) {
         // Tenants may not list nodes.
         if pool.nodes.is_some() && view.lacks_nodes() {
             let mut rules = pool.rules.clone();
-            if rules.sharing.parent.is_none() {
-                rules.sharing.hard = pool.stored_capacity().clone();
-                rules.sharing.is_capacity_unknown = rules.sharing.hard.is_empty();
-                rules.sharing.windows.clear();
-            }
+            rules.sharing.limit_to_nodes(pool.stored_capacity());
             ledger.apply(Change::Pool(name.clone(), Some(rules)), view.now);
         }
     }

@@ -151,11 +151,12 @@ async fn stated_in(cluster: &Cluster) -> Result<Vec<Stated>> {
     };
     for object in listed.unwrap_or_default() {
         let mut pool = PoolObject::of(&object);
-        let recalled = pools.get(&object.metadata.name);
-        if pool.nodes.is_some() {
-            pool.rules.sharing.hard = recalled.map_or(pool.stored_capacity(), |(rules, _)| &rules.sharing.hard).clone();
+        // That it has no node now says nothing of the time that is replayed.
+        let capacity = pool.stored_capacity();
+        if !capacity.is_empty() {
+            pool.rules.sharing.limit_to_nodes(capacity);
         }
-        if recalled.is_some() || cluster.namespace.is_none() {
+        if pools.contains_key(&object.metadata.name) || cluster.namespace.is_none() {
             pools.insert(object.metadata.name.clone(), (pool.rules, object));
         }
     }

@@ -6,6 +6,7 @@ use clap::{Args, ValueEnum};
 use sparkquota_footprint::{Resource, Resources};
 use sparkquota_history::hours;
 use sparkquota_ledger::CpuUse;
+use sparkquota_reconciler::amounts;
 
 #[derive(Args)]
 pub struct Pricing {
@@ -25,10 +26,7 @@ pub fn split_by_resource<'a>(text: &'a str, example: &str) -> Result<BTreeMap<Re
         let Some((name, value)) = pair.split_once('=') else {
             return Err(format!("{pair:?} names no resource; write {example}"));
         };
-        let resource = Resource::named(name.trim());
-        if !resource.is_well_named() || !(resource.is_compute() || resource.is_bytes()) {
-            return Err(format!("{name:?} is not cpu, memory, pods or a device such as nvidia.com/gpu"));
-        }
+        let resource = amounts::resource(name.trim(), &BTreeMap::new()).map_err(|why| format!("{name:?} {why}"))?;
         if values.insert(resource, value.trim()).is_some() {
             return Err(format!("{name} is given twice"));
         }

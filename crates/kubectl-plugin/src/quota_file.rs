@@ -1,5 +1,7 @@
 //! Reads quotas and pools from files, and refuses what the API server would.
 
+use std::sync::LazyLock;
+
 use anyhow::{Context, Result, bail};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
@@ -15,6 +17,9 @@ use sparkquota_reconciler::{PoolObject, QuotaObject};
 use sparkquota_simulator::describe::Level;
 
 use crate::manifests::{File, Located, decode};
+
+static QUOTA_SCHEMA: LazyLock<JSONSchemaProps> = LazyLock::new(|| schema(SparkQuota::crd()));
+static POOL_SCHEMA: LazyLock<JSONSchemaProps> = LazyLock::new(|| schema(SparkQuotaPool::crd()));
 
 /// A quota or a pool, and its spec as it was written.
 #[derive(Clone)]
@@ -48,32 +53,36 @@ pub fn name_of(level: &Level) -> Place {
 
 /// Objects of other kinds are passed over. A quota that names no namespace is in `namespace`.
 pub fn read(paths: &[String], namespace: &str) -> Result<Vec<Stated>> {
-    let (quota_schema, pool_schema) = (schema(SparkQuota::crd()), schema(SparkQuotaPool::crd()));
     let mut levels = Vec::new();
     for path in paths {
-        let file = File::read(path)?;
-        for Located { line, object, .. } in file.objects()? {
-            let (kind, name) =
-                (object["kind"].as_str().unwrap_or_default(), object["metadata"]["name"].as_str().unwrap_or_default());
-            let level = match kind {
-                "SparkQuota" => check("", &object, &quota_schema).and_then(|()| quota(&object, namespace)),
-                "SparkQuotaPool" => check("", &object, &pool_schema).and_then(|()| pool(&object)),
-                "SparkQuotaTemplate" => {
-                    bail!(
-                        "{}:{line}: a template's quotas are simulated once they exist; or give its quota as a SparkQuota",
-                        file.name
-                    )
-                }
-                _ if object["apiVersion"].as_str().is_some_and(|version| version.starts_with("sparkquota.io/")) => {
-                    bail!("{}:{line}: kind: {kind:?} is neither SparkQuota nor SparkQuotaPool", file.name)
-                }
-                _ => continue,
-            };
-            levels.push(level.with_context(|| format!("{}:{line}: {kind} {name:?}", file.name))?);
-        }
+        levels.extend(in_file(&File::read(path)?, namespace)?);
     }
     if levels.is_empty() && !paths.is_empty() {
         bail!("{}: there is no SparkQuota in it", paths.join(", "));
+    }
+    Ok(levels)
+}
+
+pub fn in_file(file: &File, namespace: &str) -> Result<Vec<Stated>> {
+    let mut levels = Vec::new();
+    for Located { line, object, .. } in file.objects()? {
+        let (kind, name) =
+            (object["kind"].as_str().unwrap_or_default(), object["metadata"]["name"].as_str().unwrap_or_default());
+        let level = match kind {
+            "SparkQuota" => check("", &object, &QUOTA_SCHEMA).and_then(|()| quota(&object, namespace)),
+            "SparkQuotaPool" => check("", &object, &POOL_SCHEMA).and_then(|()| pool(&object)),
+            "SparkQuotaTemplate" => {
+                bail!(
+                    "{}:{line}: a template's quotas are simulated once they exist; or give its quota as a SparkQuota",
+                    file.name
+                )
+            }
+            _ if object["apiVersion"].as_str().is_some_and(|version| version.starts_with("sparkquota.io/")) => {
+                bail!("{}:{line}: kind: {kind:?} is neither SparkQuota nor SparkQuotaPool", file.name)
+            }
+            _ => continue,
+        };
+        levels.push(level.with_context(|| format!("{}:{line}: {kind} {name:?}", file.name))?);
     }
     Ok(levels)
 }

@@ -248,6 +248,12 @@ impl Ledger {
         Some(report::quota_report(&self.usage, self.usage.quotas().find(key)?, gated_since))
     }
 
+    /// The part of a quota's report that takes no look at its applications.
+    pub fn quota_level_report(&self, key: &QuotaKey) -> Option<LevelReport> {
+        let quotas = self.usage.quotas();
+        Some(report::level_report(&self.usage, quotas[quotas.find(key)?].level()))
+    }
+
     pub fn pool_report(&self, name: &str) -> Option<LevelReport> {
         Some(report::level_report(&self.usage, self.usage.tree().pool(name)?))
     }

@@ -34,7 +34,8 @@ pub(crate) fn read(field: &str, amounts: &Amounts, scale: Amount, problems: &mut
     limits
 }
 
-fn resource(key: &str, beside: &Amounts) -> Result<Resource, String> {
+/// The resource that a key names, or what is wrong with it.
+pub fn resource(key: &str, beside: &Amounts) -> Result<Resource, String> {
     let name = key.strip_prefix("requests.").unwrap_or(key);
     let resource = Resource::named(name);
     if let Some(name) = key.strip_prefix("limits.") {

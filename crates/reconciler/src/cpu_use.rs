@@ -47,8 +47,22 @@ impl PodMetrics {
             let cpu = container.usage.iter().find(|usage| usage.name == "cpu")?;
             nanocores = nanocores.checked_add(quantity::parse_scaled(text(&cpu.quantity.text), NANOCORES).ok()?)?;
         }
-        u32::try_from((nanocores + 500_000) / 1_000_000).ok().filter(|_| !self.containers.is_empty())
+        u32::try_from(nanocores.checked_add(500_000)? / 1_000_000).ok().filter(|_| !self.containers.is_empty())
     }
+}
+
+/// A pod whose figure cannot be read is left out.
+pub async fn read_list(mut reader: Reader) -> Result<CpuSample, Failure> {
+    let (end, mut sample) = (reader.open_list().await?, CpuSample::default());
+    while let Some((field, bytes)) = reader.next_in_list(end).await? {
+        if field == 2
+            && let Ok(pod) = protobuf::decode::<PodMetrics>(bytes)
+            && let Some(millicores) = pod.millicores()
+        {
+            sample.insert(&pod.metadata.namespace, &pod.metadata.name, millicores);
+        }
+    }
+    Ok(sample)
 }
 
 /// In one namespace, or in all. It fails with 404 where the cluster has no such API.
@@ -57,17 +71,7 @@ pub async fn sample(client: &Client, namespace: Option<&str>) -> Result<CpuSampl
     let path = format!("/apis/metrics.k8s.io/v1beta1{scope}/pods?labelSelector=spark-role");
     let read = async {
         let request = Request::get(path).header(ACCEPT, protobuf::MEDIA_TYPE);
-        let mut reader = Reader::new(api::send(client, request, Vec::new(), |_| None).await?);
-        let (end, mut sample) = (reader.open_list().await?, CpuSample::default());
-        while let Some((field, bytes)) = reader.next_in_list(end).await? {
-            if field == 2
-                && let Ok(pod) = protobuf::decode::<PodMetrics>(bytes)
-                && let Some(millicores) = pod.millicores()
-            {
-                sample.insert(&pod.metadata.namespace, &pod.metadata.name, millicores);
-            }
-        }
-        Ok(sample)
+        read_list(Reader::new(api::send(client, request, Vec::new(), |_| None).await?)).await
     };
     tokio::time::timeout(TIMEOUT, read).await.unwrap_or_else(|_| Err(Failure::unanswered("no answer within 20 s")))
 }

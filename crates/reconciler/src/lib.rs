@@ -47,4 +47,4 @@ pub use spec::{PoolObject, QuotaObject, RulesFrom, TemplateObject};
 pub use status::{read_wait, stands_alone};
 pub use stored::{Kind as ConditionKind, Record};
 pub use view::View;
-pub use watch::{NamespaceMarks, Source, protobuf};
+pub use watch::{Item, NamespaceMarks, Source, protobuf};

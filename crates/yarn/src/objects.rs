@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use sparkquota_crd::{
-    Amounts, Mode, PerUser, Policy, SparkQuota, SparkQuotaPool, SparkQuotaPoolSpec, SparkQuotaSpec, UserOverride,
+    Amounts, LARGEST_WEIGHT, LONGEST_USER, MOST_OVERRIDES, Mode, PerUser, Policy, SparkQuota, SparkQuotaPool,
+    SparkQuotaPoolSpec, SparkQuotaSpec, UserOverride,
 };
 use sparkquota_footprint::{Limits, Resource, Resources, quantity};
 
@@ -12,10 +13,6 @@ use crate::notes::Notes;
 use crate::queue::{Kind, Leaf, Queue};
 
 pub const QUEUE_ANNOTATION: &str = "sparkquota.io/yarn-queue";
-/// These three are the CRD's limits.
-const LARGEST_WEIGHT: f64 = 1e6;
-const MOST_OVERRIDES: usize = 200;
-const LONGEST_USER: usize = 256;
 
 pub(crate) fn of(root: &Queue, cluster: &Resources, notes: &mut Notes) -> (Vec<SparkQuotaPool>, Vec<SparkQuota>) {
     let (leaves, parents): (Vec<_>, Vec<_>) = root.all().into_iter().partition(|it| matches!(it.kind, Kind::Leaf(_)));
@@ -70,7 +67,7 @@ fn note_differences(queue: &Queue, cluster: &Resources, notes: &mut Notes) {
     if !guaranteed.is_zero() && (guaranteed.cpu == 0 || guaranteed.memory == 0) {
         note("Imported, but no pod is within a guarantee that lacks cpu or memory. Give it both.");
     }
-    if queue.weight > LARGEST_WEIGHT {
+    if queue.weight > LARGEST_WEIGHT.into() {
         note("Changed: a weight is at most 1,000,000.");
     }
     if let Kind::Parent(children) = &queue.kind {
@@ -115,7 +112,7 @@ fn pool_spec(queue: &Queue, parent: Option<String>, cluster: &Resources) -> Spar
         parent,
         capacity_from: None,
         guaranteed: amounts(&guarantee(queue)),
-        weight: queue.weight.min(LARGEST_WEIGHT),
+        weight: queue.weight.min(LARGEST_WEIGHT.into()),
         max_running_apps: queue.max_running_apps,
         preemption: queue.preemption.clone(),
     }
@@ -131,7 +128,7 @@ fn quota_spec(queue: &Queue, leaf: &Leaf, pool: Option<String>, notes: &mut Note
         pool,
         hard: amounts(&hard),
         guaranteed: amounts(&guarantee(queue)),
-        weight: queue.weight.min(LARGEST_WEIGHT),
+        weight: queue.weight.min(LARGEST_WEIGHT.into()),
         max_running_apps: queue.max_running_apps,
         ordering: leaf.ordering,
         max_driver_percent: leaf.max_driver_percent,
@@ -155,7 +152,7 @@ fn per_user(queue: &Queue, leaf: &Leaf, notes: &mut Notes) -> Option<PerUser> {
         }
         overrides.push(UserOverride {
             user: user.clone(),
-            weight: terms.weight.map(|weight| weight.min(LARGEST_WEIGHT)),
+            weight: terms.weight.map(|weight| weight.min(LARGEST_WEIGHT.into())),
             hard: amounts(&terms.hard),
             max_running_apps: terms.max_running_apps,
         });

@@ -86,7 +86,9 @@ async fn every_grouping_and_every_pair_of_ranges_adds_up_to_the_records() {
         ("history --from 01/02/2027", "write a day as 2027-01-15"),
         ("report --from 2027-02 --to 2027-01", "--from must come before --to"),
         ("report --price cpu=0,04", "with a point for decimals"),
-        ("report --price cpus=1", "is not cpu, memory"),
+        ("report --price cpus=1", r#""cpus" is not a resource of pods; write cpu"#),
+        ("report --price count/pods=1", "write pods"),
+        ("report --price nvidia.com/gpu=1,requests.nvidia.com/gpu=2", "is given twice"),
         ("report --by team", "as in label=team"),
         ("history -o html", "-o html is for report"),
     ] {

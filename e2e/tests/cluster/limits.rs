@@ -142,6 +142,40 @@ async fn without_nodes_the_last_capacity_holds_and_then_one_application_goes_at_
 }
 
 #[tokio::test]
+async fn a_tenant_is_told_what_the_operator_knows_of_a_pools_nodes() {
+    let cluster = Cluster::start().await;
+    let _operator = cluster.operator().await;
+    let all = cluster.create(&pool("all", json!({"hard": {"cpu": 100}, "capacityFrom": {"nodeSelector": {}}}))).await;
+    let quota = cluster.quota("etl", json!({"mode": "Enforce", "pool": "all"})).await;
+    let tenant = cluster.tenant("etl", "bob").await;
+    cluster.expect_released(&cluster.create(&driver("etl", "first", 1)).await).await;
+    let outlook = |options: &str| {
+        let ran = tenant.plugin(&format!("estimate -n etl -o json -- {options} app.jar"));
+        serde_json::from_str::<Value>(&ran.out).unwrap()["items"][0]["outlook"]["startsNow"].clone()
+    };
+    cluster.expect(&quota, json!({"pools": [{"capacityUnknown": true, "apps": {"running": 1}}]})).await;
+    assert_eq!(outlook("--executor-memory 1g"), false);
+
+    cluster.create(&node("a", 200)).await;
+    cluster.expect(&all, json!({"hard": {"cpu": "100"}, "nodes": {"cpu": "200"}})).await;
+    cluster.expect(&quota, json!({"pools": [{"nodes": {"cpu": "200"}}]})).await;
+    assert_eq!(outlook("--executor-memory 1g"), true);
+    // Spark refuses so small a heap, and a job that would fail is not said to start.
+    assert_eq!(outlook("--executor-memory 100m"), Value::Null);
+}
+
+#[tokio::test]
+async fn a_quota_with_a_bad_field_is_not_drawn_inside_a_pool_that_it_is_not_in() {
+    let cluster = Cluster::start().await;
+    let _operator = cluster.operator().await;
+    cluster.create(&pool("all", json!({"hard": {"cpu": 4}}))).await;
+    let quota = cluster.quota("etl", json!({"pool": "all", "budget": {"timeZone": "Mars/Olympus"}})).await;
+    cluster.expect(&quota, json!({"Ready": "False ObserveInPool"})).await;
+    assert!(cluster.condition(&quota, "Ready").await.contains("Mars/Olympus"));
+    assert!(!cluster.plugin("tree all -A").ok().contains("etl/main"));
+}
+
+#[tokio::test]
 async fn capacity_is_the_usable_nodes_less_what_daemon_sets_take() {
     let cluster = Cluster::start().await;
     let _operator = cluster.operator().await;

@@ -73,6 +73,7 @@ async fn a_pause_of_a_quota_or_a_pool_is_told_to_what_waits_and_ends_by_hand_or_
         let pod = tenant.create(&driver("etl", name, 1)).await;
         expect_event(&cluster, &pod, &format!("Waiting: {whose} is paused: Upgrade.")).await;
         assert_eq!(column(&tenant, "queue -n etl", "reason"), json!(["Paused"]));
+        assert!(tenant.plugin("top -n etl --by quota").ok().contains("in a pool, paused"));
         tenant.plugin(&format!("resume {}", which.replace("-n", "main -n"))).refused("sparkquota-on-call");
         ana.plugin(&format!("resume {which}")).ok();
         cluster.expect_released(&pod).await;

@@ -16,7 +16,7 @@ pub(crate) use meters::QuotaMeter;
 use crate::current::Current;
 use crate::journal::Snapshot;
 use crate::totals::Totals;
-use crate::{DAY, Day, MINUTE, Object, Part, Place, RUNS_KEPT, Run, Store, StoreError, rfc3339};
+use crate::{Day, MINUTE, Object, Part, Place, RUNS_KEPT, Run, Store, StoreError, TWO_PERIODS, rfc3339};
 
 /// Replicas' clocks differ by less.
 const CLOCK_SKEW: Millis = MINUTE;
@@ -24,8 +24,6 @@ const CLOCK_SKEW: Millis = MINUTE;
 const LARGEST_TOTALS: usize = 1 << 20;
 /// With less than this for each namespace, those that still exist come first.
 const SMALLEST_ROOM: usize = 8 << 10;
-/// This budget period and the last began within this time.
-const TWO_PERIODS: Millis = 64 * DAY;
 
 #[derive(Debug)]
 pub struct Update {

@@ -4,13 +4,15 @@ mod evidence;
 mod manifests;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use clap::Args;
 use indicatif::ProgressBar;
 
 use sparkquota_footprint::launcher::Object;
-use sparkquota_ledger::{Millis, Place, PoolRules, QuotaKey, QuotaRules};
+use sparkquota_ledger::{Millis, Place, QuotaKey};
+use sparkquota_reconciler::{PoolObject, QuotaObject};
 use sparkquota_simulator::advice::{self, Goal, Outcome, Progress};
 use sparkquota_simulator::describe::Level;
 use sparkquota_simulator::job_file::Row;
@@ -111,8 +113,9 @@ fn cover_every_job(stated: &mut Vec<Stated>, past: &mut Past) -> Result<()> {
             }
             let key = QuotaKey::new(&row.namespace, &name);
             added.push(key.clone());
-            let level = Level::Quota(key, QuotaRules::default());
-            stated.push(Stated::new(level, &Object::default()));
+            let empty = Object::default();
+            let rules = Arc::unwrap_or_clone(QuotaObject::of(&empty).rules);
+            stated.push(Stated::new(Level::Quota(key, rules), &empty));
         }
     }
     if let Some(first) = added.first().filter(|_| past.today.is_some()) {
@@ -150,7 +153,7 @@ fn levels_to_size(stated: &[Stated], past: &Past, arguments: &Arguments) -> Vec<
     if alone.len() > 1 && past.has_whole_pools && !arguments.separate {
         alone.into_iter().for_each(|sharing| sharing.parent = Some(arguments.pool.clone()));
         if !levels.iter().any(|level| matches!(level, Level::Pool(name, _) if *name == arguments.pool)) {
-            levels.push(Level::Pool(arguments.pool.clone(), PoolRules::default()));
+            levels.push(Level::Pool(arguments.pool.clone(), PoolObject::of(&Object::default()).rules));
         }
     }
     levels

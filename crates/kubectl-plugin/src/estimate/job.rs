@@ -43,6 +43,9 @@ impl Job {
     }
 
     fn verdict(&self) -> Option<String> {
+        if self.would_fail() {
+            return None;
+        }
         let Outlook { quota, enforced, rejects_when_full, wait } = match &self.prospect {
             Prospect::NotAsked => return None,
             Prospect::NoQuota => {
@@ -101,9 +104,7 @@ impl Job {
         }));
         lines.extend(self.remarks.iter().cloned());
         lines.extend(estimate.hazards.iter().map(|hazard| format!("It would fail. {hazard}")));
-        if !self.would_fail() {
-            lines.extend(self.verdict());
-        }
+        lines.extend(self.verdict());
         let table =
             table(&["POD", "PART", "AMOUNT", "FROM"], rows("driver", &estimate.driver).into_iter().chain(executor))?;
         Ok(format!("{title}\n{table}{}", lines.iter().map(|line| printable(line) + "\n").collect::<String>()))

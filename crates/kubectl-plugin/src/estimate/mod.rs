@@ -1,7 +1,7 @@
 //! `estimate`: the pods that a job will get.
 
 mod job;
-mod spelling;
+pub mod spelling;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -89,9 +89,9 @@ pub fn all(view: &View, by: By, selected: &Selected, sample: Option<&CpuSample>)
     }
     let mut finished = Vec::new();
     for ((names, _), mut group) in groups {
-        for quota in group.quotas.iter().flatten().filter_map(|key| view.quotas.get(key)) {
-            group.is_pooled |= quota.rules.enforce && quota.rules.sharing.parent.is_some();
-            group.is_paused |= quota.rules.sharing.at(view.now).pause.is_some();
+        for level in group.quotas.iter().flatten().filter_map(|key| ledger.quota_level_report(key)) {
+            group.is_pooled |= level.parent.is_some();
+            group.is_paused |= level.pause.is_some();
         }
         finished.push(Group { names, hard: group.sum_of_limits(view), ..group });
     }

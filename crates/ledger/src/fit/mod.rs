@@ -179,7 +179,7 @@ impl<'a> Fit<'a> {
             let is_taken = |device: &Resource| kept.on_top_of(Scope::Room(id), &level.load().committed).get(device) > 0;
             let is_absent = |it: &Resource| it.is_device() && own.hard.get(it).is_none();
             let lacks_a_device =
-                || own.is_from_nodes && request.cost.iter().any(|(it, _)| is_absent(it) && is_taken(it));
+                || own.nodes.is_some() && request.cost.iter().any(|(it, _)| is_absent(it) && is_taken(it));
             let is_stopped = match request.kind {
                 Kind::Growth => level.is_capacity_unknown() || lacks_a_device(),
                 Kind::Start => lacks_a_device(),

@@ -23,7 +23,7 @@ pub(crate) use ids::{Age, AppId, LevelId, PodKey, QuotaId, RequestId};
 pub use ids::{PodSet, QuotaKey, RunKey};
 pub use queue_state::{Claim, ClaimKind, Idle, Lending, MAX_CLAIMS, MAX_IDLE, PassedOver, QueueState, Starvation};
 pub use reason::{Lack, Reason};
-pub(crate) use request::{BOOSTED, Hold, IDLE, Kind, Precedence, Request};
+pub(crate) use request::{BOOSTED, Hold, IDLE, Kind, Precedence, Request, TooLarge};
 pub(crate) use rules::UserTerms;
 pub use rules::{
     Budget, Calendar, Cap, Control, Ordering, PerUser, Period, Policy, PoolRules, Preemption, PreemptionRules,

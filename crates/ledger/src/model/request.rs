@@ -60,13 +60,22 @@ pub(crate) enum Hold {
     Sizing,
     OtherGate,
     ReleaseRefused,
-    /// It would not fit if nothing else ran.
-    TooLarge(Box<Lack>),
+    TooLarge(Box<TooLarge>),
     /// Its pod names more resources than are tracked, so it cannot be checked against every limit.
     TooManyResources,
     /// Its quota is, or a pool above that.
     Paused,
     Capped,
+}
+
+/// It would not fit if nothing else ran.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct TooLarge {
+    pub lack: Lack,
+    /// What it needs, with the driver or the server that it must fit beside.
+    pub whole: Resources,
+    /// It would be a part of a floor, and so must leave others their guarantees.
+    pub is_floor: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

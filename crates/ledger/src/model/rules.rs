@@ -21,8 +21,8 @@ pub struct Sharing {
     pub max_running_apps: Option<u32>,
     /// It should have a limit that cannot be told now, as when none of its nodes is there.
     pub is_capacity_unknown: bool,
-    /// Its `hard` names every device that its nodes have. Any other is one that a node may yet bring.
-    pub is_from_nodes: bool,
+    /// What its nodes give, if it takes its capacity from them. A device that they lack is one that a node may yet bring.
+    pub nodes: Option<Arc<Limits>>,
     pub windows: Vec<Window>,
     pub pause: Option<Arc<Pause>>,
 }
@@ -36,10 +36,22 @@ impl Default for Sharing {
             weight: WEIGHT_ONE,
             max_running_apps: None,
             is_capacity_unknown: false,
-            is_from_nodes: false,
+            nodes: None,
             windows: Vec::new(),
             pause: None,
         }
+    }
+}
+
+impl Sharing {
+    /// Neither `hard` nor a window may allow more than the nodes give.
+    pub fn limit_to_nodes(&mut self, capacity: Limits) {
+        self.is_capacity_unknown |= capacity.is_empty();
+        for window in &mut self.windows {
+            window.hard = window.hard.map(|resource, hard| capacity.get(resource).map_or(hard, |has| has.min(hard)));
+        }
+        self.hard = capacity.clone().tightest(&self.hard);
+        self.nodes = Some(Arc::new(capacity));
     }
 }
 

@@ -1,7 +1,7 @@
 //! `perUser.minimumPercent`, YARN's elastic limit. A user who has reached it goes after all who have not, so it binds
 //! only while others wait, and never leaves room idle.
 
-use sparkquota_footprint::{Amount, Limits};
+use sparkquota_footprint::{Amount, Limits, Resources};
 
 use crate::fit::{Candidate, Fit};
 use crate::model::{HashMap, Lack, WEIGHT_ONE};
@@ -34,13 +34,24 @@ impl<'a> UserLimits<'a> {
         Some(Self { quota, limits: users.into_iter().map(|(name, _)| name).zip(limits).collect() })
     }
 
-    pub fn limit(&self, user: &str) -> Option<&Limits> {
+    fn limit(&self, user: &str) -> Option<&Limits> {
         self.limits.get(user)
     }
 
-    /// `None` if the request is within its user's limit. A user's first application always is.
+    /// `None` if the request is within its user's limit.
     pub fn excess(&self, candidate: Candidate) -> Option<Lack> {
-        let user = self.quota.user(candidate.user).filter(|user| !user.committed.is_zero())?;
-        Lack::of(&candidate.request.cost, &user.committed, self.limit(candidate.user)?)
+        self.excess_beside(candidate, &self.quota.user(candidate.user)?.committed)
+    }
+
+    /// The same, for a user who has this much. A user's first application is always within the limit.
+    pub fn excess_beside(&self, candidate: Candidate, has: &Resources) -> Option<Lack> {
+        if has.is_zero() {
+            return None;
+        }
+        Lack::of(&candidate.request.cost, has, self.limit(candidate.user)?)
+    }
+
+    pub fn is_passed(&self, user: &str, has: &Resources) -> bool {
+        self.limit(user).is_some_and(|limit| !limit.fits(has))
     }
 }

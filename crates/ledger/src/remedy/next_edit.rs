@@ -28,7 +28,7 @@ pub(super) fn next_edits(fit: &Fit, id: RequestId) -> Vec<Edit> {
         Obstacle::Held(Hold::Capped) => {
             vec![editor.at(own, Setting::Uncap(usage.workloads()[id.app].name().id.clone()))]
         }
-        Obstacle::Held(Hold::TooLarge(lack)) => editor.for_its_size(lack),
+        Obstacle::Held(Hold::TooLarge(size)) => editor.for_its_size(&size.lack),
         Obstacle::Held(_) | Obstacle::UnknownCapacity(_) => Vec::new(),
         Obstacle::BudgetSpent => editor.for_the_budget(),
         Obstacle::NoPlace(scope, most) => vec![editor.for_a_place(scope, most)],
@@ -74,7 +74,7 @@ impl<'a> Editor<'a, '_> {
             resource: resource.clone(),
             amount: level.own().hard.get(resource)? + by,
             window: window.filter(|at| level.stated().windows[*at].hard.get(resource).is_some()),
-            is_from_nodes: level.own().is_from_nodes,
+            is_from_nodes: level.own().nodes.is_some(),
         };
         Some(self.at(id, setting))
     }

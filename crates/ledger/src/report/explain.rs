@@ -66,12 +66,12 @@ pub(super) fn plain_cause(fit: &Fit, candidate: Candidate, obstacle: Obstacle) -
             Cause { level: fit.level().paused_by().unwrap_or(own), ..cause(Reason::Paused) }
         }
         Obstacle::Held(Hold::Capped) => cause(Reason::Capped),
-        Obstacle::Held(Hold::TooLarge(lack)) if first_time_for(fit, candidate).is_some() => {
-            lacking(Reason::WindowClosed, own, Lack::clone(lack))
+        Obstacle::Held(Hold::TooLarge(size)) if first_time_for(fit, candidate).is_some() => {
+            lacking(Reason::WindowClosed, own, size.lack.clone())
         }
-        Obstacle::Held(Hold::TooLarge(lack)) => {
+        Obstacle::Held(Hold::TooLarge(size)) => {
             let reason = if candidate.is_start() { Reason::NeverFits } else { Reason::ExecutorTooLarge };
-            lacking(reason, own, Lack::clone(lack))
+            lacking(reason, own, size.lack.clone())
         }
         Obstacle::Held(Hold::TooManyResources) => cause(Reason::NeverFits),
         Obstacle::UnknownCapacity(level) => Cause { level, ..cause(Reason::UnknownCapacity) },

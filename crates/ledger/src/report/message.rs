@@ -7,7 +7,7 @@ use sparkquota_footprint::{Limits, MAX_RESOURCES, Resource};
 
 use super::ExpectedStart;
 use crate::fit::{Candidate, Fit};
-use crate::model::{Kind, Lack, LevelId, Millis, Pause, Reason};
+use crate::model::{Hold, Lack, LevelId, Millis, Pause, Reason};
 use crate::usage::own_limits;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -112,15 +112,11 @@ fn need(candidate: Candidate, cause: &Cause, lack: &Lack) -> String {
 
 /// The first time at which a request that is too large now would fit. `None` if that is never.
 pub(super) fn first_time_for(fit: &Fit, candidate: Candidate) -> Option<Millis> {
-    let usage = fit.usage();
-    let mut need = candidate.request.cost.clone();
-    if !candidate.is_start() {
-        need += &usage.entry(candidate.app).account.totals.drivers;
-    }
-    if !own_limits(fit.quota().rules(), candidate.user).fits(&need) {
+    let Some(Hold::TooLarge(size)) = &candidate.request.hold else { return None };
+    if !own_limits(fit.quota().rules(), candidate.user).fits(&size.whole) {
         return None;
     }
-    usage.tree().first_time_for(fit.quota().level(), &need, candidate.request.kind != Kind::Growth, usage.now())
+    fit.usage().tree().first_time_for(fit.quota().level(), &size.whole, size.is_floor, fit.usage().now())
 }
 
 fn time(time: Millis) -> String {

@@ -34,6 +34,8 @@ pub struct LevelReport {
     /// Its own, or that of a pool above, with whose it is.
     pub pause: Option<(String, Arc<Pause>)>,
     pub is_capacity_unknown: bool,
+    /// What its nodes give.
+    pub nodes: Option<Arc<Limits>>,
     pub totals: Totals,
     /// Under every ceiling on its path.
     pub available: Limits,
@@ -113,14 +115,17 @@ pub(crate) fn level_report(usage: &Usage, id: LevelId) -> LevelReport {
         Some(Member::Pool { name, .. }) => Some(name.to_string()),
         _ => None,
     };
+    // Under Observe a pause holds nothing.
+    let paused_by = level.paused_by().filter(|_| !matches!(level.member(), Member::Quota { enforce: false, .. }));
     LevelReport {
         problem: level.problem().cloned(),
         hard: level.own().hard.clone(),
         weight: level.own().weight,
         tolerated: tolerated(usage, id),
         open_window: level.stated().open_window(usage.now()),
-        pause: level.paused_by().and_then(|by| Some((tree[by].member().to_string(), tree[by].own().pause.clone()?))),
+        pause: paused_by.and_then(|by| Some((tree[by].member().to_string(), tree[by].own().pause.clone()?))),
         is_capacity_unknown: level.is_capacity_unknown(),
+        nodes: level.own().nodes.clone(),
         totals: level.totals().clone(),
         available: tree.available(id),
         guarantee: if parent.is_some() { level.guarantee().clone() } else { Resources::ZERO },

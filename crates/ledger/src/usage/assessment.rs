@@ -1,11 +1,11 @@
 //! Works out the account of an application under an enforcing quota, run by run.
 
 use sparkquota_footprint::launcher::Stage;
-use sparkquota_footprint::{Amount, ExecutorCount, Footprint, Limits, Resources, Shape};
+use sparkquota_footprint::{Amount, ExecutorCount, Footprint, Resources, Shape};
 
 use super::account::{Account, Coming, Terms, declared_size, has_executors, may_have_executors, stamped_floor};
 use super::workloads::{App, Group, GroupKind, Pod, Pods, Run, State};
-use crate::model::{Age, BOOSTED, Hold, IDLE, Kind, Lack, Load, PodKey, Request};
+use crate::model::{Age, BOOSTED, Hold, IDLE, Kind, Lack, Load, PodKey, Request, TooLarge};
 
 /// Each size of executor is a request of its own. An application with more sizes than this has the rest wait their turn.
 const MAX_REQUESTS: usize = 16;
@@ -60,8 +60,9 @@ fn whole_minimum(run: &Run, executor: &Shape, missing: Amount) -> Resources {
     whole
 }
 
-fn too_large(need: &Resources, taken: &Resources, limits: &Limits) -> Option<Hold> {
-    Lack::of(need, taken, limits).map(|lack| Hold::TooLarge(Box::new(lack)))
+fn too_large(need: &Resources, beside: &Resources, is_floor: bool, terms: &Terms) -> Option<Hold> {
+    let lack = Lack::of(need, beside, if is_floor { terms.floor_ceiling } else { terms.ceiling })?;
+    Some(Hold::TooLarge(Box::new(TooLarge { lack, whole: need + beside, is_floor })))
 }
 
 /// `has` is the part of the floor that runs already. The caller says whose it is.
@@ -73,7 +74,7 @@ pub(super) fn start_request(floor: Resources, has: &Resources, driver: &Resource
         pod_age: Age::default(),
         priority: 0,
         app_age: Age::default(),
-        hold: too_large(&cost, has, terms.floor_ceiling).or(terms.is_paused.then_some(Hold::Paused)),
+        hold: too_large(&cost, has, true, terms).or(terms.is_paused.then_some(Hold::Paused)),
         floor_rise: cost.clone(),
         cost,
         driver: if has_executors(&floor) { driver.clone() } else { Resources::ZERO },
@@ -404,8 +405,7 @@ impl<'a> Assessment<'a> {
 
         let mut hold = if pod.state == State::Blocked { Some(Hold::OtherGate) } else { self.check_owner(run, pod) };
         if hold.is_none() && kind != Kind::Reserved {
-            let ceiling = if is_first { self.terms.floor_ceiling } else { self.terms.ceiling };
-            hold = too_large(size, &sizes.base, ceiling);
+            hold = too_large(size, &sizes.base, is_first, self.terms);
         }
         if hold.is_none() && kind == Kind::Growth {
             hold = self.hold_on_growth();

@@ -46,7 +46,7 @@ impl Usage {
             && pod.shape().role == Role::Driver
             && let Some(quota) = self.quota_of(pod.app)
             // It is no news that one goes which we have ended.
-            && self.quotas[quota].rules().max_wait.is_none_or(|limit| self.now - pod.age.created_at() <= limit)
+            && self.time_limit(pod).is_none_or(|(_, ends)| self.now < ends)
             && let Some(abandoned) = &mut self.abandoned
         {
             abandoned.push(Abandoned {

@@ -125,8 +125,8 @@ impl Validator {
         if !is_missing() {
             return Vec::new();
         }
-        let meanwhile =
-            if sharing.hard.is_empty() { "one application runs at a time" } else { "only spec.hard here applies" };
+        let has_a_limit = self.shared.ledger().is_some_and(|ledger| !sharing.at(ledger.now()).hard.is_empty());
+        let meanwhile = if has_a_limit { "only its own limits apply" } else { "one application runs at a time" };
         vec![format!("Pool {pool:?} does not exist. Until it does, {meanwhile}.")]
     }
 

@@ -79,7 +79,7 @@ families! {
     Available: "available", LEVELS, ["resource"], "What still fits under every ceiling on the path.";
     Apps: "apps", ALL, ["state"], "Applications by state: running, waiting or unsizable.";
     Share: "share", LEVELS, ["resource", "kind"], "Entitlement in a pool, by kind: guaranteed, fair or steady.";
-    Condition: "condition", LEVELS, ["condition"], "1 while the condition is true. Enforcing is present only under Enforce.";
+    Condition: "condition", LEVELS, ["condition"], "1 while the condition is true. Only a quota under Enforce has Enforcing.";
     Bypassed: "bypassed_pods", QUOTAS, [], "Running pods that started without passing the queue.";
     WaitingSince: "waiting_since_seconds", QUOTAS, [], "When the application that has waited longest was submitted, in seconds since 1970.";
     Stuck: "stuck_apps", QUOTAS, [], "Applications that were released and get nowhere. Absent while there are none.";

@@ -23,7 +23,7 @@ pub use template::TemplateObject;
 pub(crate) use template::Templated;
 
 use crate::amounts;
-use crate::stored::{Kind, Record};
+use crate::stored::Record;
 
 #[derive(Clone, Debug)]
 pub struct QuotaObject {
@@ -66,7 +66,7 @@ fn millis(seconds: i32) -> Millis {
 
 /// A weight above 0 stays above 0, however small.
 fn weight(weight: f64) -> u64 {
-    ((weight.min(1e6) * WEIGHT_ONE as f64).round() as u64).max(u64::from(weight > 0.0))
+    ((weight.min(crd::LARGEST_WEIGHT.into()) * WEIGHT_ONE as f64).round() as u64).max(u64::from(weight > 0.0))
 }
 
 /// The spec without what cannot be decoded, and the top-level fields that have lost something.
@@ -117,7 +117,7 @@ impl SharingSpec {
             weight: weight(self.weight),
             max_running_apps: self.max_running_apps.map(count),
             is_capacity_unknown: lost.iter().any(|field| CEILINGS.contains(&field.as_str())),
-            is_from_nodes: false,
+            nodes: None,
             windows: controls::windows(self.windows, problems),
             pause: self.pause.map(controls::pause),
         }
@@ -282,9 +282,9 @@ impl PoolObject {
         pools.iter().enumerate().map(move |(at, pool)| (&pool.name, Self::recalled(pool, parent(at))))
     }
 
-    /// For a reader who cannot see its nodes. A root's fair share is what they give.
-    pub fn stored_capacity(&self) -> &Limits {
-        &self.record.fair_share
+    /// What its status says that its nodes give, for a reader who cannot see them.
+    pub fn stored_capacity(&self) -> Limits {
+        self.record.nodes.as_deref().cloned().unwrap_or_default()
     }
 
     fn recalled(pool: &crd::PoolAbove, parent: Option<String>) -> Self {
@@ -294,8 +294,8 @@ impl PoolObject {
             guaranteed: amounts::from_figures(&pool.guaranteed),
             weight: weight(pool.weight),
             max_running_apps: pool.max_running_apps.and_then(|max| max.try_into().ok()),
-            is_capacity_unknown: pool.hard.is_empty() && pool.summary.state == Kind::Ready.words().begun,
-            is_from_nodes: false,
+            is_capacity_unknown: pool.capacity_unknown,
+            nodes: pool.nodes.as_ref().map(|nodes| Arc::new(amounts::from_figures(nodes))),
             windows: Vec::new(),
             pause: pool.pause.clone().map(controls::pause),
         };

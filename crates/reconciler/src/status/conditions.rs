@@ -65,7 +65,12 @@ fn of_level(
         _ => " The rest of the spec applies.",
     };
     let invalid = (!invalid.is_empty()).then(|| ("InvalidSpec", invalid.join(" ") + in_force));
-    let mut states = vec![match invalid.or(unlinked).or(other) {
+    let trouble = match (unlinked, invalid) {
+        // Only the reason tells `tree` that it stands alone.
+        (Some((reason, unlinked)), Some((_, invalid))) => Some((reason, format!("{unlinked} {invalid}"))),
+        (unlinked, invalid) => unlinked.or(invalid).or(other),
+    };
+    let mut states = vec![match trouble {
         Some((reason, message)) => ConditionState::new(Kind::Ready, false, reason, message),
         None => ConditionState::new(Kind::Ready, true, "Counting", "The spec is in force."),
     }];
@@ -176,8 +181,6 @@ pub(super) fn of_quota(
             _ => ConditionState::new(Kind::Starved, false, "Served", "It waits for nothing that it is entitled to."),
         });
     }
-    // Under Observe a pause holds nothing.
-    states.retain(|state| quota.rules.enforce || state.kind != Kind::Paused);
     if !quota.rules.budget.allowance.is_empty() {
         let spent: Vec<_> = report
             .spent

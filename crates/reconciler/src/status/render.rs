@@ -68,6 +68,8 @@ fn pools_above(view: &View, quota: &LevelReport) -> Vec<PoolAbove> {
             weight: report.weight as f64 / WEIGHT_ONE as f64,
             max_running_apps: pool.rules.sharing.max_running_apps.map(i64::from),
             hard: figures(report.hard.iter()),
+            nodes: report.nodes.as_ref().map(|nodes| figures(nodes.iter())),
+            capacity_unknown: report.is_capacity_unknown,
             committed: figures(shown(&report.totals.committed(), &report.hard)),
             waiting: figures(shown(&report.totals.waiting, &report.hard).into_iter().filter(|(_, amount)| *amount > 0)),
             pause: pool.rules.sharing.at(view.now).pause.as_deref().map(store_pause),
@@ -99,6 +101,7 @@ fn level(
     LevelStatus {
         observed_generation: Some(generation),
         hard: figures(report.hard.iter()),
+        nodes: report.nodes.as_ref().map(|nodes| figures(nodes.iter())),
         open_window: report.open_window.map(|place| place as i64),
         held_executors: Some(totals.held_executors),
         used: all(&totals.used),

@@ -1,5 +1,7 @@
 //! What is kept of a stored quota or pool besides its spec.
 
+use std::sync::Arc;
+
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use sparkquota_crd::{LevelStatus, PoolAbove, SparkQuotaStatus};
@@ -24,7 +26,8 @@ pub struct Record {
     pub meter: Option<Meter>,
     pub queue: QueueState,
     pub load: Unseen,
-    pub fair_share: Limits,
+    /// What a pool's nodes give, for a reader who cannot see them.
+    pub nodes: Option<Arc<Limits>>,
     pub is_busy: bool,
     pub(crate) was_enforcing: bool,
     /// The view takes them out, so that they are not kept once for each member.
@@ -56,7 +59,7 @@ impl Record {
                 waiting_apps: status.level.apps.map_or(0, |apps| apps.waiting),
             },
             is_busy: is_busy(&used, status.level.apps.map_or(0, |apps| apps.waiting)),
-            fair_share: from_figures(&status.level.fair_share),
+            nodes: status.level.nodes.as_ref().map(|nodes| Arc::new(from_figures(nodes))),
             was_enforcing: was_enforcing(&status.level),
             pools: status.pools,
         }

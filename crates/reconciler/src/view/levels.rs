@@ -209,18 +209,11 @@ impl View {
     fn pass_on_pool(&mut self, ledger: &mut Ledger, name: &str) {
         let (mut rules, selector) = self.pool(name).map(|pool| (pool.rules.clone(), pool.nodes.clone())).unzip();
         if let (Some(rules), Some(selector)) = (&mut rules, selector.flatten()) {
-            let capacity = self.nodes.capacity(name, &selector, self.now, self.grace);
-            rules.sharing.is_capacity_unknown |= capacity.is_empty();
+            rules.sharing.limit_to_nodes(self.nodes.capacity(name, &selector, self.now, self.grace));
             // Its ceiling is out of sight, and so nothing may start or grow.
             if self.lacks_nodes() {
                 (rules.sharing.is_capacity_unknown, rules.sharing.max_running_apps) = (true, Some(0));
             }
-            rules.sharing.is_from_nodes = true;
-            for window in &mut rules.sharing.windows {
-                window.hard =
-                    window.hard.map(|resource, hard| capacity.get(resource).map_or(hard, |has| has.min(hard)));
-            }
-            rules.sharing.hard = capacity.tightest(&rules.sharing.hard);
         } else {
             self.nodes.forget_pool(name);
         }

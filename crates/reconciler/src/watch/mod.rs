@@ -15,8 +15,8 @@ use sparkquota_ledger::{Change, PodSet};
 use tokio::sync::{mpsc, oneshot, watch};
 
 pub(crate) use objects::ObjectName;
-pub use reduce::NamespaceMarks;
-pub(crate) use reduce::{Daemon, Item, NamespaceFacts, NodeFacts};
+pub(crate) use reduce::{Daemon, NamespaceFacts, NodeFacts};
+pub use reduce::{Item, NamespaceMarks};
 
 use crate::api::Failure;
 

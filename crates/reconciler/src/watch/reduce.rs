@@ -16,7 +16,7 @@ use crate::{PoolObject, QuotaObject, amounts};
 /// GKE limits the pods of every namespace, far above what most use. So a limit on a count matters only from here on.
 const NEAR_PERCENT: i128 = 80;
 
-pub(crate) enum Item {
+pub enum Item {
     Declared(Box<Declared>),
     Quota(Box<QuotaObject>),
     Pool(Box<PoolObject>),
@@ -37,13 +37,13 @@ pub struct NamespaceMarks {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct NodeFacts {
+pub struct NodeFacts {
     pub labels: Labels,
     pub allocatable: Resources,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct NamespaceFacts {
+pub struct NamespaceFacts {
     pub labels: Labels,
     pub is_terminating: bool,
 }

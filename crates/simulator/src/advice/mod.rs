@@ -135,7 +135,8 @@ fn trees_of<'a>(levels: &[Level], rows: &'a [Row]) -> Result<Vec<Tree<'a>>, BadL
         let (app, Some(quota)) = sorter.describe(row)? else { continue };
         let Some(tree) = trees.get_mut(&tops[&quota]) else { continue };
         let size = app.footprint.initial_size();
-        let floor = app.floor_with(app.minimum(sorter.cluster().quotas[&quota].gang));
+        let is_gang = sorter.cluster().quotas[&quota].gang;
+        let floor = app.footprint.with_executors(app.footprint.count.minimum(app.min_executors, is_gang));
         for demand in [&mut tree.demand, tree.of_quotas.entry(quota.clone()).or_default()] {
             demand.add(&size, &floor, row.submitted, row.run_time);
         }

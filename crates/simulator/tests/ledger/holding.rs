@@ -13,7 +13,7 @@ fn etl(cores: u32) -> Cluster {
     Cluster::new().with(quota("etl").cpu(cores).enforcing())
 }
 
-fn delete_driver(cluster: &mut Cluster, name: &str) {
+pub fn delete_driver(cluster: &mut Cluster, name: &str) {
     cluster.edit(name, |job| {
         job.stage = Stage::Finished;
         job.remove(job.driver().unwrap().uid);

@@ -156,7 +156,7 @@ fn editing_a_pool_does_not_let_others_take_the_room_kept_for_a_claim() {
 
 #[test]
 fn a_device_that_no_node_offers_goes_to_one_application_at_a_time() {
-    let nodes = pool("nodes").cpu(100).sharing(|sharing| sharing.is_from_nodes = true);
+    let nodes = pool("nodes").sharing(|sharing| sharing.limit_to_nodes(sparkquota_simulator::describe::cpu(100)));
     let mut cluster = Cluster::new().with(nodes.clone()).with(member("etl", "nodes"));
     for name in ["first", "second"] {
         cluster.submit(app(name).executors(3).and(|app| app.footprint.executor.set(&gpu(), 1)));

@@ -98,6 +98,17 @@ fn a_driver_that_a_deployment_would_create_again_is_not_ended() {
 }
 
 #[test]
+fn a_held_driver_that_no_time_limit_ends_is_told_of_when_someone_else_deletes_it() {
+    let mut cluster = Cluster::new().with(quota("etl").cpu(2).enforcing().rules(|rules| rules.max_wait = Some(60_000)));
+    cluster.submit(app("running"));
+    cluster.submit(app("service").launched(Launch::Submit));
+    cluster.edit("service", |job| job.edit(uid(1, 0), |driver| driver.shape.is_kept_alive = true));
+    cluster.run(300);
+    crate::holding::delete_driver(&mut cluster, "service");
+    assert_eq!(cluster.abandoned.iter().map(|driver| driver.waited / 1000).collect::<Vec<_>>(), [300]);
+}
+
+#[test]
 fn where_preemption_is_on_a_lent_floor_is_taken_back_from_executors_above_their_floors() {
     let mut cluster = Cluster::new().with(quota("etl").cpu(6).enforcing().policy(sparkquota_ledger::Policy::Guarantee));
     cluster.submit(asleep("late").executors(3).at_least(3));

@@ -2,7 +2,7 @@
 
 use sparkquota_footprint::launcher::Stage;
 use sparkquota_footprint::{Owner, Role, Uid};
-use sparkquota_ledger::{Change, Policy, Reason, SubjectKind};
+use sparkquota_ledger::{Change, Policy, Reason, SubjectKind, Window};
 use sparkquota_simulator::describe::{Launch, app, cpu, member, pool, quota};
 use sparkquota_simulator::{Cluster, EPOCH};
 
@@ -24,7 +24,12 @@ fn a_quota_in_a_pool_that_is_all_guaranteed_to_others_is_told_so() {
 
 #[test]
 fn an_executor_that_can_never_fit_beside_its_connect_server_is_a_warning_on_the_spark_connect_too() {
-    for level in [quota("etl").cpu(4), quota("etl").cpu(40).rules(|rules| rules.per_app = cpu(4))] {
+    let at_night = Window { hard: cpu(2), ..crate::windows::hours(20, 23) };
+    for level in [
+        quota("etl").cpu(4),
+        quota("etl").cpu(40).rules(|rules| rules.per_app = cpu(4)),
+        quota("etl").cpu(4).window(at_night),
+    ] {
         let mut cluster = Cluster::new().with(level.enforcing());
         cluster.submit(app("connect").launched(Launch::Client).executor_cpu(3).and(|app| app.is_asleep = true));
         cluster.edit("connect", |job| {

@@ -166,6 +166,22 @@ fn the_guarantee_policy_of_a_quota_serves_priorities_and_the_elastic_limit_alone
 }
 
 #[test]
+fn a_users_first_job_is_within_the_elastic_limit_for_evictions_too() {
+    let mut cluster = Cluster::new().with(at_least(etl(12), 25).policy(Policy::Guarantee));
+    cluster.submit(greedy("ann").grace(2));
+    for user in ["bob", "cy"] {
+        cluster.submit(app(user).by(user).executors(4).at_least(4));
+    }
+    cluster.run(600);
+    // Each user's limit is 4 cpu, and each of these floors is 5.
+    assert_eq!(cluster.executors(["bob"]), [4]);
+    assert!(cluster.executors(["ann"]) <= [6]);
+    let evicted = cluster.evictions.len();
+    cluster.run(3600);
+    assert_eq!(cluster.evictions.len(), evicted);
+}
+
+#[test]
 fn the_fair_share_policy_of_a_quota_evens_out_users_up_to_its_threshold() {
     let level = |percent| etl(100).policy(Policy::FairShare).terms(|it| it.fair_share_threshold_percent = percent);
     assert_eq!(after_ten_minutes(level(Some(100)), greedy("bob")).executors(["ann", "bob"]), [49, 49]);

@@ -18,7 +18,7 @@ pub fn daily(from: Time, to: Time) -> Window {
     Window { days, from, to, zone: TimeZone::UTC, hard: Limits::NONE, guaranteed: Limits::NONE, weight: None }
 }
 
-fn hours(from: i8, to: i8) -> Window {
+pub fn hours(from: i8, to: i8) -> Window {
     daily(time(from, 0, 0, 0), time(to, 0, 0, 0))
 }
 

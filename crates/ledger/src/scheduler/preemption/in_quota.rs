@@ -7,7 +7,7 @@ use sparkquota_footprint::Resources;
 use super::round::{Justification, Round, Shortage, per_round};
 use super::spare::{Victim, VictimTier};
 use crate::fit::{Candidate, Fit, Kept, Scope};
-use crate::model::{Age, AppId, Kind, Lack, Millis, Ordering, Policy, Preemption, Share, WEIGHT_ONE};
+use crate::model::{Age, AppId, Kind, Millis, Ordering, Policy, Preemption, Share, WEIGHT_ONE};
 use crate::order::{self, UserLimits};
 
 /// How far down a line a round looks.
@@ -152,10 +152,10 @@ impl<'a> WithinQuota<'a, '_> {
         }
         let (cost, is_same_user) = (&candidate.request.cost, holder.user == asker.user);
         if is_own
-            && self.limits.is_some()
+            && let Some(limits) = &self.limits
             && !is_same_user
-            && self.is_within_limit(round, asker.user, cost)
-            && !self.is_within_limit(round, holder.user, &Resources::ZERO)
+            && limits.excess_beside(candidate, &self.user_has(round, asker.user)).is_none()
+            && limits.is_passed(holder.user, &self.user_has(round, holder.user))
         {
             return Some(Right::UserLimit);
         }
@@ -176,11 +176,6 @@ impl<'a> WithinQuota<'a, '_> {
         let is_lent = |driver| workloads.pods()[driver].shape().lent.is_some();
         candidate.request.kind == Kind::Minimum
             && workloads.run_of(candidate.request.pod).and_then(|run| run.driver()).is_some_and(is_lent)
-    }
-
-    fn is_within_limit(&self, round: &Round, user: &str, more: &Resources) -> bool {
-        let limit = self.limits.as_ref().and_then(|limits| limits.limit(user));
-        limit.is_none_or(|limit| Lack::of(&(&self.user_has(round, user) + more), &Resources::ZERO, limit).is_none())
     }
 
     fn due_for(&self, candidate: Candidate, right: Right) -> Millis {
