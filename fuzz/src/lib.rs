@@ -6,11 +6,15 @@
 //!
 //! An input's first line names its parser. A finding is kept by adding it to `seeds/`.
 
+mod cluster;
+mod plugin;
+
 use std::io::Read;
 
 use flate2::Compression;
 use flate2::read::GzEncoder;
 use futures::executor::block_on;
+use kubectl_sparkquota::estimate::spelling;
 use kubectl_sparkquota::manifests;
 use prost::Message;
 use prost::bytes::Bytes;
@@ -41,6 +45,13 @@ pub fn check(input: &[u8]) -> bool {
         (b"objects\n", Ok(text)) => objects(text),
         (b"history\n", Ok(text)) => history(text),
         (b"yarn\n", _) => yarn(body),
+        (b"words\n", Ok(text)) => plugin::words(text),
+        (b"quotas\n", _) => plugin::quotas(body),
+        (b"review\n", _) => cluster::review(body),
+        (b"metrics\n", _) => cluster::metrics(body),
+        (b"watched\n", Ok(text)) => cluster::watched(text),
+        (b"status\n", Ok(text)) => cluster::status(text),
+        (b"archive\n", Ok(text)) => cluster::archive(text),
         _ => None,
     };
     outcome.is_some()
@@ -128,6 +139,8 @@ fn manifests(bytes: &[u8]) -> Option<()> {
     let file = manifests::File::of("input", bytes, manifests::LARGEST_MANIFESTS).ok()?;
     let mut outcome = None;
     for manifest in file.manifests().ok()?.manifests {
+        let spec = manifest.object.spec().unwrap_or_default();
+        drop((spelling::misspelt(manifest.kind.fields, &spec), spelling::missing(manifest.kind.fields, &spec)));
         let submission = (manifest.kind.read)(&manifest.object).and_then(|reading| reading.submission);
         submission.iter().filter_map(|it| it.estimate().err()).for_each(|bad| drop(file.locate(&manifest, &bad)));
         outcome = outcome.or(sized(submission));

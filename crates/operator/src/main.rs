@@ -12,9 +12,7 @@
 
 mod certificate;
 mod flags;
-mod monitoring;
 mod uninstall;
-mod webhook;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -22,6 +20,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use clap::Parser;
 use kube::{Client, Config};
+use sparkquota::{monitoring, webhook};
 use sparkquota_reconciler::api::{self, Failure};
 use sparkquota_reconciler::{Engine, Health, HistorySettings, Pace, Settings, lease};
 use tokio::runtime::{Builder, Handle};

@@ -1,7 +1,7 @@
 //! The admission webhook. Every replica answers; only validation consults its ledger.
 
-mod mutate;
-mod review;
+pub mod mutate;
+pub mod review;
 mod validate;
 
 use std::net::SocketAddr;
