@@ -60,6 +60,11 @@ pub fn application(namespace: &str, name: &str, executor_cpu: u32, executors: u3
     object("sparkoperator.k8s.io/v1beta2", "SparkApplication", Some(namespace), name, json!({"spec": spec}))
 }
 
+pub fn node(name: &str, cpu: u32) -> Value {
+    let status = json!({"allocatable": {"cpu": cpu, "pods": 110}, "conditions": [{"type": "Ready", "status": "True"}]});
+    object("v1", "Node", None, name, json!({"status": status}))
+}
+
 /// A small pod of 1Gi that is not Spark's.
 pub fn pod(namespace: &str, name: &str, cpu: u32) -> Value {
     let container =

@@ -151,15 +151,19 @@ async fn stated_in(cluster: &Cluster) -> Result<Vec<Stated>> {
     };
     for object in listed.unwrap_or_default() {
         let mut pool = PoolObject::of(&object);
-        // That it has no node now says nothing of the time that is replayed.
-        let capacity = pool.stored_capacity();
-        if !capacity.is_empty() {
-            pool.rules.sharing.limit_to_nodes(capacity);
+        if pool.nodes.is_some() {
+            pool.rules.sharing.limit_to_nodes(pool.stored_capacity());
         }
         if pools.contains_key(&object.metadata.name) || cluster.namespace.is_none() {
             pools.insert(object.metadata.name.clone(), (pool.rules, object));
         }
     }
-    stated.extend(pools.into_iter().map(|(name, (rules, object))| Stated::new(Level::Pool(name, rules), &object)));
+    for (name, (mut rules, object)) in pools {
+        // That it has no node now says nothing of the time that is replayed, so its own limit stands in.
+        if !rules.sharing.hard.is_empty() && rules.sharing.nodes.take_if(|nodes| nodes.is_empty()).is_some() {
+            rules.sharing.is_capacity_unknown = false;
+        }
+        stated.push(Stated::new(Level::Pool(name, rules), &object));
+    }
     Ok(stated)
 }

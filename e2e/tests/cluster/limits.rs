@@ -2,7 +2,9 @@
 
 use http::Method;
 use serde_json::{Value, json};
-use sparkquota_e2e::objects::{self, application, driver, executor, is_held, object, owned_by, path_of, pool, with};
+use sparkquota_e2e::objects::{
+    self, application, driver, executor, is_held, node, object, owned_by, path_of, pool, with,
+};
 use sparkquota_e2e::{Cluster, Operator, eventually, pause, tools};
 use sparkquota_reconciler::api;
 
@@ -31,11 +33,6 @@ fn warnings(cluster: &Cluster, object: &Value) -> String {
     let applied = cluster.apply(&object.to_string());
     assert_eq!(applied.code, 0, "{}", applied.err);
     applied.err
-}
-
-fn node(name: &str, cpu: u32) -> Value {
-    let status = json!({"allocatable": {"cpu": cpu, "pods": 110}, "conditions": [{"type": "Ready", "status": "True"}]});
-    object("v1", "Node", None, name, json!({"status": status}))
 }
 
 #[tokio::test]

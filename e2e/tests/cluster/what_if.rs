@@ -55,6 +55,25 @@ async fn simulate_shows_what_an_observing_quota_would_do_under_enforce_and_what_
 }
 
 #[tokio::test]
+async fn in_a_replay_a_pools_nodes_cut_its_windows_and_without_a_node_its_own_limit_stands_in() {
+    let cluster = cluster_with_history(&["etl"]).await;
+    let _operator = cluster.operator().await;
+    let spec = json!({"capacityFrom": {"nodeSelector": {}}, "hard": {"cpu": 500}, "windows": [{"hard": {"cpu": 400}}]});
+    cluster.create(&objects::pool("all", spec)).await;
+    let quota = cluster.quota("etl", json!({"mode": "Enforce", "pool": "all", "start": "Gang"})).await;
+    let tenant = cluster.tenant("etl", "ana").await;
+    let replays = || [cluster.plugin("simulate -A -o json"), tenant.plugin("simulate -n etl -o json")];
+
+    cluster.expect(&quota, json!({"pools": [{"capacityUnknown": true}]})).await;
+    assert_eq!(replays().map(|ran| parsed(&ran.ok())["total"]["waited"].clone()), [0, 0]);
+    // The widest jobs need 9 cpu.
+    cluster.create(&objects::node("a", 8)).await;
+    cluster.expect(&quota, json!({"pools": [{"nodes": {"cpu": "8"}}]})).await;
+    cluster.expect(&objects::pool("all", json!({})), json!({"nodes": {"cpu": "8"}})).await;
+    assert_eq!(replays().map(|ran| ran.code), [3, 3]);
+}
+
+#[tokio::test]
 async fn advice_for_namespaces_with_no_quota_applies_cleanly_and_keeps_the_wait() {
     let cluster = cluster_with_history(&["ads", "etl"]).await;
     let _operator = cluster.operator().await;
