@@ -101,9 +101,10 @@ impl Past {
                 }
             }
         }
+        let when = if dates.is_given() { "within those dates" } else { "in the last 30 days" };
         ensure!(
             !self.rows.is_empty(),
-            "too little history: no run has started{} in that time. Give a file of jobs with --jobs",
+            "too little history: no run has started{} {when}. Go by `top`, or give a file of jobs with --jobs",
             cluster.scope()
         );
         if never_started > 0 {

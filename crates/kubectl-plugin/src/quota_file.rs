@@ -7,7 +7,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
 };
 use kube::CustomResourceExt;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use sparkquota_crd::{SparkQuota, SparkQuotaPool};
 use sparkquota_footprint::BadValue;
 use sparkquota_footprint::launcher::Object;
@@ -21,7 +21,8 @@ use crate::manifests::{File, Located, decode};
 static QUOTA_SCHEMA: LazyLock<JSONSchemaProps> = LazyLock::new(|| schema(SparkQuota::crd()));
 static POOL_SCHEMA: LazyLock<JSONSchemaProps> = LazyLock::new(|| schema(SparkQuotaPool::crd()));
 
-/// A quota or a pool, and its spec as it was written.
+/// A quota or a pool, and its spec as it was written. A pause, a boost and a cap are left out: they are for the moment,
+/// and belong neither in a replay of the past nor in a file to keep.
 #[derive(Clone)]
 pub struct Stated {
     pub level: Level,
@@ -31,12 +32,18 @@ pub struct Stated {
 }
 
 impl Stated {
-    pub fn new(level: Level, object: &Object) -> Self {
+    pub fn new(mut level: Level, object: &Object) -> Self {
         let (labels, mut annotations) = (&object.metadata.labels, object.metadata.annotations.clone());
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         let marks = [("labels", labels), ("annotations", &annotations)].into_iter().filter(|(_, it)| !it.is_empty());
         let metadata = marks.map(|(field, marks)| (field, json!(marks))).collect();
-        Self { level, metadata, spec: object.spec().ok().filter(Value::is_object).unwrap_or(json!({})) }
+        let mut spec: Map<String, Value> = object.spec().unwrap_or_default();
+        spec.retain(|field, _| !["pause", "boosts", "caps"].contains(&field.as_str()));
+        if let Level::Quota(_, rules) = &mut level {
+            rules.boosts.clear();
+            rules.caps.clear();
+        }
+        Self { level: level.sharing(|sharing| sharing.pause = None), metadata, spec: spec.into() }
     }
 
     pub fn name(&self) -> Place {

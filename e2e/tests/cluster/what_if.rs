@@ -74,6 +74,23 @@ async fn in_a_replay_a_pools_nodes_cut_its_windows_and_without_a_node_its_own_li
 }
 
 #[tokio::test]
+async fn what_on_call_has_set_is_neither_replayed_nor_advised() {
+    let cluster = cluster_with_history(&["etl"]).await;
+    let quota = cluster.create(&objects::quota("etl", "main", json!({"mode": "Enforce", "hard": {"cpu": 12}}))).await;
+    let answers = || ["simulate -n etl -o json", "advise -n etl -o json"].map(|words| cluster.plugin(words).ok());
+    let before = answers();
+    let control = json!({"by": "admin", "at": "2027-01-15T07:00:00Z", "reason": "Urgent"});
+    let caps = json!({"join": objects::with(control.clone(), json!({"executors": 1}))});
+    let spec = json!({"pause": {"message": "Upgrade"}, "boosts": {"load": control}, "caps": caps});
+    cluster.patch(&objects::path_of(&quota), json!({"spec": spec})).await;
+    assert_eq!(answers(), before);
+
+    let bound = "# Nothing lower is tried";
+    assert!(!cluster.plugin("advise -n etl --wait 0").ok().contains(bound));
+    assert!(cluster.plugin("advise -n etl --wait 200h").ok().contains(bound));
+}
+
+#[tokio::test]
 async fn advice_for_namespaces_with_no_quota_applies_cleanly_and_keeps_the_wait() {
     let cluster = cluster_with_history(&["ads", "etl"]).await;
     let _operator = cluster.operator().await;

@@ -90,6 +90,9 @@ impl Evidence<'_> {
                     advice.replayed
                 );
             }
+            if proposal.trials.first().is_some_and(|smallest| smallest.keeps_wait) {
+                text += "Nothing lower is tried: a limit must hold the jobs' average use, each job's start, and any guarantees.\n";
+            }
             if matches!(advice.top, Top::Pool(_)) {
                 text += "Each quota is guaranteed what it uses on average, and may borrow the rest of the pool.\n";
             }
