@@ -167,7 +167,7 @@ pub fn figures<'a>(amounts: impl IntoIterator<Item = (&'a Resource, Amount)>) ->
 /// Reads [`figures`] back.
 pub fn from_figures(figures: &Figures) -> Limits {
     let amount = |(name, text): (&String, &String)| {
-        let resource = Resource::named(name);
+        let resource = Some(Resource::named(name)).filter(Resource::is_well_named)?;
         quantity::parse(&resource, text).ok().map(|amount| (resource, amount))
     };
     figures.iter().filter_map(amount).collect()
